@@ -1,0 +1,1 @@
+"""Running an evaluation: finding or starting Ray, sharding, jobs, the `evalfleet` command."""

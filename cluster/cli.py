@@ -1,0 +1,65 @@
+"""The `evalfleet` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from evalfleet import __version__
+from evalfleet.errors import BadInput, Halt
+from evalfleet.shadowing import exit_if_shadowed
+from evalfleet.text import printable
+
+# Each is a module of cluster.commands, imported only when it is asked for.
+COMMANDS = {
+    "run": "Run or resume a task",
+    "fetch": "Download a dataset for nodes with no internet",
+    "grade": "Grade outputs that were made elsewhere",
+    "show": "Print a run's summary, or its wrong, failed or cut-off samples",
+    "ls": "List the runs in a folder",
+    "compare": "Tell whether runs, or methods, really differ",
+    "rescore": "Grade a run's generations again",
+    "report": "Write a self-contained HTML report",
+    "up": "Start the service",
+    "status": "Show models, GPUs, API limits and runs",
+    "down": "Stop what `up` started",
+    "slurm": "Run a task in a Slurm job",
+}
+
+EXIT_BAD_INPUT = 2
+EXIT_INCOMPLETE = 3
+
+
+def dispatch(argv: Sequence[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        print("usage: evalfleet COMMAND [options]\n")
+        print("\n".join(f"  {name:<8} {about}" for name, about in COMMANDS.items()))
+        return 0
+    if argv[0] == "--version":
+        print(f"evalfleet {__version__}")
+        return 0
+    try:
+        if argv[0] not in COMMANDS:
+            raise BadInput(f"Unknown command {argv[0]!r}. The commands are {', '.join(COMMANDS)}.")
+        return int(import_module(f"cluster.commands.{argv[0]}").main(list(argv[1:])))
+    except (BadInput, Halt) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_INCOMPLETE
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return EXIT_INCOMPLETE
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def main() -> NoReturn:
+    exit_if_shadowed()
+    sys.exit(dispatch(sys.argv[1:]))
+
+
+def run_task(name: str) -> NoReturn:
+    """`python -m tasks.NAME` is `evalfleet run NAME`."""
+    sys.exit(dispatch(["run", name, *sys.argv[1:]]))

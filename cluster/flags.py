@@ -1,0 +1,110 @@
+"""Command-line flags from a pydantic model, so that an option is declared once."""
+
+import argparse
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from evalfleet.errors import BadInput
+from evalfleet.option_marks import Mark, description, marks, types_within
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See `{self.prog} --help`.")
+
+
+def flag_name(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def parse_flags(
+    model: type[M], argv: Sequence[str], prog: str, about: str | None, short: Mapping[str, str] = {}
+) -> M:
+    """`short` gives an option a second spelling, such as {"output": "-o"}."""
+    positionals = [name.upper() for name in model.model_fields if Mark.POSITIONAL in marks(model, name)]
+    parser = _Parser(
+        prog=prog,
+        usage=" ".join([prog, *positionals, "[options]"]),
+        description=about,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    for title, names in _sections(model).items():
+        section = parser.add_argument_group(title)
+        for name in names:
+            if Mark.POSITIONAL in marks(model, name):
+                section.add_argument(name, **_positional(model, name))
+            else:
+                spellings = [flag_name(name), *([short[name]] if name in short else [])]
+                section.add_argument(*spellings, dest=name, **_flag(model, name))
+    given, unknown = parser.parse_known_args(argv)
+    if unknown:
+        near = difflib.get_close_matches(unknown[0], [flag_name(name) for name in model.model_fields], n=1)
+        parser.error(f"Unknown argument {unknown[0].split('=')[0]}" + (f" (try {near[0]})" if near else ""))
+    try:
+        return model.model_validate(vars(given))
+    except ValidationError as error:
+        raise BadInput(_explain(model, error)) from None
+
+
+def to_flags(options: Mapping[str, Any]) -> list[str]:
+    """Arguments that `parse_flags` reads back as these options, whatever characters they hold."""
+    argv = []
+    for name, value in options.items():
+        if isinstance(value, bool):
+            argv.append(flag_name(name if value else f"no_{name}"))
+        elif value is not None:
+            argv += [f"{flag_name(name)}={item}" for item in (value if isinstance(value, list) else [value])]
+    return argv
+
+
+def _sections(model: type[BaseModel]) -> dict[str, list[str]]:
+    """Options under the docstring of the class that first declares them, the most specific class first."""
+    sections: dict[str, list[str]] = {}
+    for owner in model.__mro__:
+        if issubclass(owner, BaseModel) and owner is not BaseModel:
+            inherited = {name for base in owner.__bases__ for name in getattr(base, "model_fields", {})}
+            if own := [name for name in owner.model_fields if name not in inherited]:
+                sections.setdefault((owner.__doc__ or "Options").splitlines()[0], []).extend(own)
+    return sections
+
+
+def _is_list(model: type[BaseModel], name: str) -> bool:
+    return any(get_origin(kind) is list for kind in types_within(model.model_fields[name].annotation))
+
+
+def _positional(model: type[BaseModel], name: str) -> dict[str, Any]:
+    required = model.model_fields[name].is_required()
+    count = ("+" if required else "*") if _is_list(model, name) else (None if required else "?")
+    return {"nargs": count, "metavar": name.upper(), "help": description(model, name).replace("%", "%%")}
+
+
+def _flag(model: type[BaseModel], name: str) -> dict[str, Any]:
+    field = model.model_fields[name]
+    kinds = types_within(field.annotation)
+    text = description(model, name)
+    if not field.is_required() and field.default is not False and field.default not in (None, []):
+        default = " ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+        text += f" Default: {default}."
+    settings: dict[str, Any] = {"help": text.replace("%", "%%"), "required": field.is_required()}
+    if bool in kinds:
+        return settings | {"action": argparse.BooleanOptionalAction}
+    words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
+    metavar = "|".join(["N"] * (int in kinds or float in kinds) + words) or name.split("_")[-1].upper()
+    many = {"nargs": "+", "action": "extend"} if _is_list(model, name) else {}
+    return settings | many | {"metavar": metavar}
+
+
+def _explain(model: type[BaseModel], error: ValidationError) -> str:
+    """Never repeats the value, which may be a key given by mistake."""
+    causes: dict[str, list[str]] = {}
+    for problem in error.errors():
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        label = name and (name.upper() if Mark.POSITIONAL in marks(model, name) else flag_name(name)) + ": "
+        causes.setdefault(label, []).append(problem["msg"].removeprefix("Value error, "))
+    return "\n".join(label + ", or: ".join(dict.fromkeys(texts)) for label, texts in causes.items())

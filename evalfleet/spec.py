@@ -1,0 +1,80 @@
+"""What a run is (`run.json`) and how far it has come (`progress.json`)."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+
+class RunSpec(Stored):
+    format_version: int = FORMAT_VERSION
+    task: str
+    task_version: int
+    options: dict[str, Any]
+    """Every option, as last run."""
+    models: dict[str, dict[str, Any]]
+    """By role: `name` and, for a model that we serve, what identifies its weights."""
+    sampling: dict[str, Any]
+    grader: str
+    data_hash: str
+    total: int
+    """Rows in the finished run: samples times repeats."""
+    repeats: int
+    breakdowns: list[str]
+    notes: list[str]
+    generation_settings: dict[str, Any]
+    """Everything that changes generations, by name. No replica count, concurrency or address."""
+    verdict_settings: dict[str, Any]
+    """Everything else that changes verdicts."""
+    versions: dict[str, str]
+    created_at: str
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.generation_settings)
+
+
+def differences(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    names = dict.fromkeys([*first, *second])
+    return {
+        name: (first.get(name), second.get(name)) for name in names if first.get(name) != second.get(name)
+    }
+
+
+class Usage(Stored):
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class Progress(Stored):
+    """Rewritten about once a second while the run is live. Totals are over all resumes."""
+
+    ok: int = 0
+    correct: int = 0
+    ungraded: int = 0
+    errors: int = 0
+    elapsed_s: float = 0.0
+    """Time spent on samples, without starting Ray or loading models."""
+    usage: dict[str, Usage] = {}
+    """By role."""
+    committed_usd: float = 0.0
+    """What counts against `--max-cost`: money spent, and the worst case of calls that may have been."""
+    cause: str | None = None
+    """Why the run last stopped short."""
+
+    @property
+    def done(self) -> int:
+        return self.ok + self.ungraded + self.errors

@@ -1,0 +1,83 @@
+"""The files of a run, and reading them while it may be live."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from evalfleet.errors import BadInput
+from evalfleet.spec import FORMAT_VERSION, Progress, RunSpec
+from evalfleet.store.folder import Folder
+
+SPEC = "run.json"
+SUMMARY = "summary.json"
+PROGRESS = "progress.json"
+SAMPLES = "samples"
+GENERATIONS = "generations"
+"""Rows that wait for a verdict."""
+COMPACTED = "compacted.parquet"
+"""While this exists it holds every row, and `samples/` is being emptied for it."""
+DAMAGED = "damaged"
+
+
+def read_spec(folder: Folder) -> RunSpec | None:
+    content = folder.read(SPEC)
+    if content is None:
+        return None
+    try:
+        fields = json.loads(content)
+        if fields["format_version"] > FORMAT_VERSION:
+            raise BadInput(f"{folder.location} was written by a newer evalfleet. Upgrade to open it.")
+        return RunSpec.model_validate(fields)
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{folder.path(SPEC)} is damaged, or is not evalfleet's.") from None
+
+
+def read_progress(folder: Folder) -> Progress:
+    try:
+        return Progress.model_validate_json(folder.read(PROGRESS) or b"{}")
+    except ValidationError:
+        raise BadInput(
+            f"{folder.path(PROGRESS)} is damaged. Delete it to go on; time and cost then count from zero."
+        ) from None
+
+
+def part_names(folder: Folder, under: str = SAMPLES) -> list[str]:
+    if under == SAMPLES and folder.exists(COMPACTED):
+        return [COMPACTED]
+    names = folder.names(under)
+    return [name for name in names if name.endswith(".parquet") and not name.startswith(f"{under}/.")]
+
+
+def read_part(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A part in slices, so that memory does not grow with the run. Columns that it lacks are left out."""
+    with folder.open(name) as file:
+        part = pq.ParquetFile(file, page_checksum_verification=True)
+        wanted = None if columns is None else [name for name in columns if name in part.schema_arrow.names]
+        for index in range(part.num_row_groups):
+            yield part.read_row_group(index, columns=wanted, use_threads=False)
+
+
+def read_samples(folder: Folder, columns: Sequence[str] | None = None) -> pa.Table | None:
+    """Every stored row, or None if there is none yet."""
+    for _ in range(10):
+        names, slices = part_names(folder), list[pa.Table]()
+        try:
+            for name in names:
+                slices.extend(read_part(folder, name, columns))
+        except FileNotFoundError:
+            continue
+        except (pa.ArrowInvalid, OSError) as error:
+            raise BadInput(f"Cannot read {folder.path(name)} ({error}). Resume the run to redo it.") from None
+        # A live run only adds parts, unless it is compacting them.
+        later = part_names(folder)
+        if set(names) <= set(later) and (names or not later):
+            return pa.concat_tables(slices, promote_options="default") if slices else None
+    raise BadInput(f"{folder.location} keeps changing while it is read. Try again.")
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"

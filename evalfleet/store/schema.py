@@ -1,0 +1,48 @@
+"""From records to Arrow."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+
+import pyarrow as pa
+
+from evalfleet.errors import BadInput
+from evalfleet.records import COLUMNS, Record
+
+_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+
+
+def schema_with(task_columns: Mapping[str, Any]) -> pa.Schema:
+    """One schema for every part of a run, even a part in which a column is all null."""
+    if taken := sorted(COLUMNS.keys() & task_columns.keys()):
+        raise BadInput(f"The column name {taken[0]!r} is evalfleet's own. Give yours another name.")
+    return pa.schema([(name, _arrow_type(kind)) for name, kind in {**COLUMNS, **task_columns}.items()])
+
+
+def to_table(records: Sequence[Record], schema: pa.Schema) -> pa.Table:
+    try:
+        return pa.Table.from_pylist(records, schema=schema)
+    except UnicodeEncodeError:
+        return pa.Table.from_pylist(_without_surrogates(records), schema=schema)
+
+
+def _arrow_type(kind: Any) -> pa.DataType:
+    if kind in _SCALARS:
+        return _SCALARS[kind]
+    if get_origin(kind) is list:
+        return pa.list_(_arrow_type(get_args(kind)[0]))
+    if is_typeddict(kind):
+        return pa.struct([(name, _arrow_type(inner)) for name, inner in get_type_hints(kind).items()])
+    if len(present := [inner for inner in get_args(kind) if inner is not type(None)]) == 1:
+        return _arrow_type(present[0])
+    raise BadInput(f"A column cannot have the type {kind}. Use str, int, float, bool, a TypedDict or a list.")
+
+
+def _without_surrogates(value: Any) -> Any:
+    """JSON can carry half of a surrogate pair, which Parquet's UTF-8 cannot."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {name: _without_surrogates(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(inner) for inner in value]
+    return value

@@ -1,0 +1,136 @@
+"""A benchmark: `load` samples, `solve` one, `score` it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from evalfleet.grading import Answer, Grader, Verdict
+from evalfleet.models import Model, Prompt, Request, Sampling
+from evalfleet.options import Options, RunOptions
+from evalfleet.serving import ModelChoice
+
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
+
+
+@dataclass(slots=True, kw_only=True)
+class Sample:
+    id: str
+    """Unique in the task, and the same in every run: runs are resumed and compared by it."""
+    input: str
+    reference: str
+    choices: tuple[str, ...] = ()
+    group: str | None = None
+    """A group's samples run in order on one worker, and count as one cluster in the statistics."""
+    tags: Mapping[str, str | int] | None = None
+    """Stored as columns. `Task.breakdowns` names those to report scores by."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Solution:
+    prompt: Prompt
+    response: str
+    thinking: str = ""
+    finish_reason: str = "stop"
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Values for the task's own `columns`."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Context:
+    """What a task is handed for one sample."""
+
+    models: Mapping[str, Model]
+    """By role, as in `Task.roles`."""
+    grader: Grader
+    sampling: Sampling
+    """The run's parameters, with the seed of this sample and repeat."""
+    previous: Solution | None = None
+    """The solution to the sample before this one in its group."""
+
+    @property
+    def model(self) -> Model:
+        return self.models["model"]
+
+
+class Task(ABC, Generic[OptionsT]):
+    """The driver calls `load`, then pickles the task to the workers, with whatever `load` kept on it."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when a change to the code changes generations, so that older runs refuse to resume."""
+    options_class: ClassVar[type[RunOptions]] = Options
+    default_grader: ClassVar[str] = "exact"
+    breakdowns: ClassVar[tuple[str, ...]] = ()
+    columns: ClassVar[Mapping[str, Any]] = {}
+    """Further stored columns and their types: str, int, float, bool, a TypedDict, or a list of one."""
+
+    def __init__(self, options: OptionsT) -> None:
+        self.options = options
+        self.notes: list[str] = []
+        """What a reader of the score should know. Printed, and kept in the summary."""
+
+    @abstractmethod
+    def load(self) -> Iterable[Sample]:
+        """Every sample, in a fixed order. `--num-questions` is applied afterwards."""
+
+    def prompt(self, sample: Sample) -> Prompt:
+        if isinstance(self.options, Options) and not self.options.chat:
+            return sample.input
+        return [{"role": "user", "content": sample.input}]
+
+    def sampling(self) -> Sampling:
+        options = self.options
+        return Sampling(
+            max_tokens=options.max_tokens,
+            temperature=options.temperature,
+            top_p=options.top_p,
+            seed=options.seed,
+        )
+
+    async def solve(self, sample: Sample, context: Context) -> Solution:
+        prompt = self.prompt(sample)
+        generation = await context.model.generate(Request(prompt, context.sampling))
+        return Solution(
+            prompt=prompt,
+            response=generation.text,
+            thinking=generation.thinking,
+            finish_reason=generation.finish_reason,
+            prompt_tokens=generation.prompt_tokens,
+            completion_tokens=generation.completion_tokens,
+        )
+
+    async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
+        """Runs apart from `solve`, perhaps in a later run, and holds up no other sample."""
+        return await context.grader.grade(
+            Answer(
+                response=solution.response,
+                reference=sample.reference,
+                question=sample.input,
+                choices=sample.choices,
+            )
+        )
+
+    def grader_name(self) -> str:
+        return self.options.grader or self.default_grader
+
+    def roles(self) -> dict[str, ModelChoice]:
+        """The models to start or reach. A change of `judge` regrades; a change of any other is refused."""
+        roles = {"model": self.options.model()}
+        if "llm" in self.grader_name():
+            roles["judge"] = self.options.judge()
+        return roles
+
+    def solving_materials(self) -> dict[str, Any]:
+        """Whatever else changes generations, besides options, samples and `prompt`. Hashed by name."""
+        return {}
+
+    def scoring_materials(self) -> dict[str, Any]:
+        """Whatever else changes verdicts, besides the grader and the judge. Hashed by name."""
+        return {}
+
+    def needs_previous(self, sample: Sample) -> bool:
+        """Whether the sample has to wait for a resume when the one before it in its group failed."""
+        return True

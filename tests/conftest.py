@@ -1,0 +1,59 @@
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from cluster.local_ray import LOOPBACK, NO_TELEMETRY
+from tests.support.ray_cluster import REPOSITORY, RayCluster
+
+DATA_DIR = Path(os.environ.pop("EVALFLEET_DATA_DIR", REPOSITORY.parent / "shared" / "data")).resolve()
+
+# Before Ray is imported: no test may call out, join the user's cluster, or touch the user's files or key.
+_scratch = tempfile.TemporaryDirectory(prefix="ef-", ignore_cleanup_errors=True)
+for name in ("RAY_ADDRESS", "OPENAI_API_KEY"):
+    os.environ.pop(name, None)
+os.environ.update(
+    NO_TELEMETRY,
+    **LOOPBACK,
+    RAY_AUTH_TOKEN=secrets.token_hex(32),
+    RAY_TMPDIR=_scratch.name,
+    EVALFLEET_RESULTS_DIR=f"{_scratch.name}/results",
+    EVALFLEET_CACHE_DIR=f"{_scratch.name}/cache",
+    OPENAI_BASE_URL="http://127.0.0.1:9/v1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The public datasets, which are not part of the repository."""
+    if not (DATA_DIR / "gsm8k" / "example_model_solutions.jsonl").exists():
+        pytest.skip(f"no public datasets in {DATA_DIR}: see docs/development.md")
+    return DATA_DIR
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One head with a dashboard and no GPU, shared by every test that does not break it."""
+    with RayCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def ray_session(ray_cluster):
+    """This process as a driver on the shared cluster."""
+    import ray
+
+    ray.init(address=ray_cluster.address, log_to_driver=False)
+    yield ray_cluster
+    ray.shutdown()
+
+
+def pytest_sessionfinish(session):
+    """A skip says that something is not installed, which CI must not let pass."""
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and os.environ.get("EVALFLEET_FORBID_SKIPS"):
+        print(f"\n{len(skipped)} tests were skipped, and EVALFLEET_FORBID_SKIPS is set.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,132 @@
+"""A real Ray cluster of several nodes on this machine, on loopback."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from cluster.local_ray import LOOPBACK, NO_TELEMETRY
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def kill_all(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+class Node:
+    def __init__(self, arguments, env, log):
+        command = [sys.executable, "-m", "cluster.local_ray", "start", "--block", *arguments]
+        command += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
+        command += ["--dashboard-agent-listen-port=0"]
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                command, env=env, cwd=log.parent, stdout=output, stderr=output, start_new_session=True
+            )
+
+    def wait_until_started(self):
+        def started():
+            assert self.process.poll() is None, self.log.read_text()
+            return "--block" in self.log.read_text()
+
+        wait_until(started, 120, "a Ray node")
+
+    def processes(self):
+        with suppress(psutil.NoSuchProcess):
+            root = psutil.Process(self.process.pid)
+            return [root, *root.children(recursive=True)]
+        return []
+
+    def kill(self):
+        """As a power cut would."""
+        if self.process.poll() is None:
+            kill_all(self.processes())
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class RayCluster:
+    """`env` is the environment in which a command joins it."""
+
+    def __init__(self, *, dashboard=True, env=None):
+        # Not under pytest's tmp_path: Ray's socket paths have to be short.
+        self.folder = Path(tempfile.mkdtemp(prefix="ef-"))
+        port, dashboard_port = free_port(), free_port()
+        self.address = f"127.0.0.1:{port}"
+        self.dashboard_url = f"http://127.0.0.1:{dashboard_port}"
+        self.env = {
+            **os.environ,
+            **NO_TELEMETRY,
+            **LOOPBACK,
+            "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+            "RAY_TMPDIR": str(self.folder),
+            "RAY_ADDRESS": self.address,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(REPOSITORY),
+            "PYTHONUNBUFFERED": "1",
+            **(env or {}),
+        }
+        self.nodes = []
+        self.head = self._start(
+            "--head",
+            f"--port={port}",
+            f"--ray-client-server-port={free_port()}",
+            f"--include-dashboard={dashboard}",
+            f"--dashboard-port={dashboard_port}",
+            "--num-cpus=2",
+            "--num-gpus=0",
+        )
+
+    def add_node(self, *, gpus=0, accelerator=None):
+        """Its GPUs are only declared, which is enough for Ray to place replicas and pin them."""
+        labels = [f"--labels=ray.io/accelerator-type={accelerator}"] if accelerator else []
+        return self._start(f"--address={self.address}", "--num-cpus=1", f"--num-gpus={gpus}", *labels)
+
+    def close(self):
+        for node in reversed(self.nodes):
+            node.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _start(self, *arguments):
+        env = {name: value for name, value in self.env.items() if name != "RAY_ADDRESS"}
+        node = Node(arguments, env, self.folder / f"node-{len(self.nodes)}.log")
+        self.nodes.append(node)
+        try:
+            node.wait_until_started()
+        except BaseException:
+            self.close()
+            raise
+        return node
