@@ -1,0 +1,167 @@
+"""Asking a model for a JSON object, and handing it text that it must treat as data."""
+
+import hashlib
+import json
+import re
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from evalfleet.errors import ModelError
+from evalfleet.models import Generation, Message, Model, Request, derive_seed
+
+PydanticT = TypeVar("PydanticT", bound=BaseModel)
+
+_MAX_REPAIRED_CHARACTERS = 100_000
+
+
+class UnreadableReply(ModelError):
+    """The model answered, but not with what was asked for."""
+
+    def __init__(self, cause: str, raw: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.raw = raw
+
+
+def quoted(label: str, text: str) -> str:
+    """`text`, unchanged, between tags that hold its own hash: it cannot contain them."""
+    mark = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    return f"<{label}-{mark}>\n{text}\n</{label}-{mark}>"
+
+
+async def ask_for(
+    model: Model, request: Request, reply_type: type[PydanticT], attempts: int = 2
+) -> PydanticT:
+    """The reply as a `reply_type`. Raises `UnreadableReply` after `attempts` that are not one."""
+    first = replace(request, json_schema=_schema_of(reply_type))
+    request = first
+    for attempt in range(1, attempts):
+        try:
+            return _read(await model.generate(request), reply_type)
+        except UnreadableReply as problem:
+            request = _asked_again(first, problem.cause, attempt)
+    return _read(await model.generate(request), reply_type)
+
+
+def follows_schema(generation: Generation, schema: dict[str, Any]) -> bool:
+    """Whether the reply is whole, and holds one object, of this schema."""
+    from jsonschema import Draft202012Validator
+
+    objects = _objects_in(generation.text) if generation.finish_reason == "stop" else []
+    return len(objects) == 1 and bool(Draft202012Validator(schema).is_valid(objects[0]))
+
+
+def _asked_again(request: Request, cause: str, attempt: int) -> Request:
+    """At temperature 0 the same prompt would get the same reply."""
+    note = (
+        f"\n\nYour last reply could not be used ({cause}). Reply with one short JSON object and nothing "
+        f"else, following this schema: {json.dumps(request.json_schema)}"
+    )
+    prompt = request.prompt
+    if isinstance(prompt, str):
+        prompt += note
+    elif prompt[-1]["role"] == "user":
+        # Some chat templates refuse two user turns in a row.
+        prompt = [*prompt[:-1], Message(role="user", content=prompt[-1]["content"] + note)]
+    else:
+        prompt = [*prompt, Message(role="user", content=note.lstrip())]
+    sampling = replace(request.sampling, seed=derive_seed(request.sampling.seed, attempt))
+    return replace(request, prompt=prompt, sampling=sampling)
+
+
+def _read(generation: Generation, reply_type: type[PydanticT]) -> PydanticT:
+    raw = generation.text
+    if generation.finish_reason == "refusal":
+        raise UnreadableReply("refused", raw)
+    if generation.finish_reason == "length":
+        raise UnreadableReply("cut off by the token limit", raw)
+    readings: list[PydanticT] = []
+    cause = "not a JSON object" if raw.strip() else "empty"
+    for candidate in _objects_in(raw):
+        try:
+            readings.append(reply_type.model_validate(candidate))
+        except ValidationError as error:
+            cause = _describe(error)
+    if not readings:
+        raise UnreadableReply(cause, raw)
+    # One of them may be quoted from the graded text.
+    if any(reading != readings[0] for reading in readings):
+        raise UnreadableReply("several objects that differ", raw)
+    return readings[0]
+
+
+def _describe(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field = ".".join(map(str, problem["loc"]))
+    return f"no {field}" if problem["type"] == "missing" else f"{field} out of range: {problem['msg']}"
+
+
+def _objects_in(text: str) -> list[dict[str, Any]]:
+    try:
+        found = [json.loads(text, strict=False)]
+    except (ValueError, RecursionError):
+        found = [_repaired(span) for span in _closed_braces(text[:_MAX_REPAIRED_CHARACTERS])]
+    found = [item for value in found for item in (value if isinstance(value, list) else [value])]
+    return [value for value in found if isinstance(value, dict)]
+
+
+def _closed_braces(text: str) -> list[str]:
+    """Each object in the text. One that never closes was cut off, whatever the server says."""
+    starts = [match.start() for match in re.finditer(r"""\{\s*["']?\w+["']?\s*:""", text)]
+    spans, decoder, position = [], json.JSONDecoder(strict=False), 0
+    for start in starts:
+        if start < position:
+            continue
+        try:
+            position = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            position = _last_closing(text, start)
+            if not position:
+                return []
+        spans.append(text[start:position])
+    return spans
+
+
+def _last_closing(text: str, start: int) -> int:
+    """Where the braces that open at `start` last balance, or 0."""
+    depth = end = 0
+    for brace in re.finditer(r"[{}]", text[start:]):
+        depth += 1 if brace[0] == "{" else -1
+        if depth <= 0:
+            end = start + brace.end()
+            depth = 0
+    return end
+
+
+def _repaired(span: str) -> Any:
+    import json_repair
+
+    try:
+        return json_repair.loads(span)
+    except (ValueError, RecursionError):
+        return None
+
+
+@cache
+def _schema_of(reply_type: type[BaseModel]) -> dict[str, Any]:
+    return _strict(reply_type.model_json_schema())
+
+
+def _strict(schema: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's strict mode wants every property required, no others, and no defaults."""
+    if "$ref" in schema:
+        return {"$ref": schema["$ref"]}
+    strict = {key: value for key, value in schema.items() if key not in ("default", "title")}
+    for key in ("properties", "$defs"):
+        if key in strict:
+            strict[key] = {name: _strict(part) for name, part in strict[key].items()}
+    if "anyOf" in strict:
+        strict["anyOf"] = [_strict(part) for part in strict["anyOf"]]
+    if "items" in strict:
+        strict["items"] = _strict(strict["items"])
+    if "properties" in strict:
+        strict |= {"required": list(strict["properties"]), "additionalProperties": False}
+    return strict
