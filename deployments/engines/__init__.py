@@ -1,0 +1,54 @@
+"""What runs a model inside a replica. Importing this package loads neither torch nor vLLM."""
+
+import asyncio
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from typing import Protocol
+
+from evalfleet.errors import BadInput
+from evalfleet.models import Generation, Request
+from evalfleet.serving import OnCluster
+
+# By engine: the extra that installs it, and the packages that it imports.
+_REQUIREMENTS = {"vllm": ("vllm", ["vllm"]), "transformers": ("cpu", ["torch", "transformers"])}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineLoad:
+    """The token counts are totals since the engine started."""
+
+    running: int = 0
+    waiting: int = 0
+    kv_cache_usage: float | None = None
+    """From 0 to 1."""
+    prompt_tokens: int = 0
+    cached_prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Engine(Protocol):
+    async def generate(self, request: Request) -> Generation:
+        """Cancelling the call frees its slot. A dead engine raises `TransientError`."""
+
+    async def check_health(self) -> None:
+        """Raises if the engine is dead."""
+
+    def load(self) -> EngineLoad: ...
+
+    def close(self) -> None:
+        """Leaves no thread or child process behind."""
+
+
+async def start_engine(choice: OnCluster) -> Engine:
+    """Loads the model off the event loop. Raises `BadInput` if another attempt would not help."""
+    extra, packages = _REQUIREMENTS[choice.engine]
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            raise BadInput(
+                f"--engine {choice.engine} needs {package}, which is not installed on the replica's node. "
+                f"Run: pip install 'evalfleet[{extra}]'"
+            )
+    module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{choice.engine}_engine")
+    engine: Engine = await module.start(choice)
+    return engine
