@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from evalfleet.errors import BadInput
     from evalfleet.files import read_rows
     from evalfleet.grading import Verdict
+    from evalfleet.memory import Memory, Reward
     from evalfleet.models import Generation, Message, Model, Request, Sampling
     from evalfleet.options import Options
     from evalfleet.runs import load_run
@@ -18,10 +19,12 @@ __all__ = [
     "BadInput",
     "Context",
     "Generation",
+    "Memory",
     "Message",
     "Model",
     "Options",
     "Request",
+    "Reward",
     "Sample",
     "Sampling",
     "Solution",
@@ -32,7 +35,7 @@ __all__ = [
 ]
 
 # Searched in this order on first use, lightest first: every worker imports this package.
-_MODULES = ("errors", "models", "grading", "options", "task", "files", "runs")
+_MODULES = ("errors", "models", "grading", "memory", "options", "task", "files", "runs")
 
 
 def __getattr__(name: str) -> Any:

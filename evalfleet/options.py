@@ -234,6 +234,14 @@ class RunOptions(GraderOptions):
     def in_flight(self) -> int:
         return self.concurrency or 256 * self.replicas
 
+    def code_references(self) -> dict[str, list[str]]:
+        """By option, the values that name Python code to import. The HTTP API refuses them."""
+        return {}
+
+    def file_references(self) -> dict[str, list[str]]:
+        """By option not typed `Path`, the values that name files. The HTTP API keeps them to its folders."""
+        return {}
+
 
 class Options(RunOptions):
     """Questions"""
