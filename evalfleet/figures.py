@@ -1,5 +1,7 @@
 """How numbers are written, in the terminal and in reports."""
 
+import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +9,8 @@ MISSING = "-"
 
 
 def figure(value: float | None, form: str = ".3f") -> str:
-    return MISSING if value is None else format(value, "z" + form if form[0] != "+" else "+z" + form[1:])
+    """Never a negative zero."""
+    return MISSING if value is None else format(value, re.sub(r"^\+?", r"\g<0>z", form))
 
 
 def with_interval(estimate: Mapping[str, Any], form: str = ".3f") -> str:
@@ -27,6 +30,12 @@ def count_of(count: int, noun: str) -> str:
 
 def p_text(p_value: float) -> str:
     return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.{3 if 0.04 < p_value < 0.06 else 2}g}"
+
+
+def setting_text(value: Any) -> str:
+    if value is None:
+        return MISSING
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 CONVERSATION_METRICS = {

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -51,6 +51,11 @@ class StoredRun:
     @property
     def name(self) -> str:
         return self.folder.path("").rstrip("/").rpartition("/")[2]
+
+    def settings(self) -> dict[str, Any]:
+        """Whatever can change a score."""
+        spec = self.spec
+        return dict(_flatten({"task": spec.task} | spec.generation_settings | spec.verdict_settings))
 
     def summary(self) -> Summary:
         with _reading(self.folder):
@@ -107,6 +112,14 @@ def _runs_under(folder: Folder, depth: int) -> Iterator[Folder]:
         for name in names:
             if not name.startswith("."):
                 yield from _runs_under(folder.child(name), depth - 1)
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 @contextmanager

@@ -55,7 +55,10 @@ def share(values: Array, clusters: Array | None = None) -> Estimate:
         # Nothing shows how alike a cluster's rows are, so each cluster counts once.
         size, critical = float(spread.clusters), _Z
     else:
-        size, critical = spread.mean * (1 - spread.mean) / spread.variance, spread.critical()
+        # With one row to a cluster the mean would fix the variance. Only the rest of it is estimated.
+        estimated = 1 - spread.clusters / len(values) or 1.0
+        size = spread.mean * (1 - spread.mean) / spread.variance
+        critical = _critical_t(spread.degrees / estimated)
     return wilson(spread.mean * size, size, critical)._replace(value=spread.mean)
 
 
@@ -66,7 +69,7 @@ def mean(values: Array, clusters: Array | None = None, floor: float = -math.inf)
     spread = _Spread.of(values, clusters)
     if spread.clusters == 1:
         return Estimate(spread.mean)
-    half = spread.critical() * math.sqrt(spread.variance)
+    half = _critical_t(spread.degrees) * math.sqrt(spread.variance)
     return Estimate(spread.mean, max(floor, spread.mean - half), spread.mean + half)
 
 
@@ -93,14 +96,14 @@ def paired(differences: Array, clusters: Array | None = None) -> Difference:
         p_value = mcnemar(won, lost)
     elif spread.variance == 0:
         # The t test would be certain. All that is known is that every cluster went the same way.
-        won, lost = max(spread.mean, 0) * spread.clusters, max(-spread.mean, 0) * spread.clusters  # type: ignore[assignment]
-        low, high = _tango(won, lost, spread.clusters)
-        p_value = mcnemar(spread.clusters if spread.mean else 0, 0)
+        lead = spread.mean * spread.clusters
+        low, high = _tango(max(lead, 0), max(-lead, 0), spread.clusters)
+        p_value = mcnemar(spread.clusters if lead else 0, 0)
     else:
         from scipy.special import stdtr
 
         error = math.sqrt(spread.variance)
-        half = spread.critical() * error
+        half = _critical_t(spread.degrees) * error
         low, high = max(-1.0, spread.mean - half), min(1.0, spread.mean + half)
         p_value = float(2 * stdtr(spread.degrees, -abs(spread.mean) / error))
     return Difference(spread.mean, low, high, p_value, spread.clusters, math.sqrt(spread.variance))
@@ -167,10 +170,11 @@ class _Spread(NamedTuple):
         degrees = 1 / ((weights**2).sum() + cross.sum() ** 2 - (cross**2).sum())
         return cls(centre, float((residuals**2 / (1 - weights)).sum()), float(degrees), len(weights))
 
-    def critical(self) -> float:
-        from scipy.special import stdtrit
 
-        return float(stdtrit(self.degrees, 1 - ALPHA / 2))
+def _critical_t(degrees: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 1 - ALPHA / 2))
 
 
 def _tango(won: float, lost: float, n: int) -> tuple[float, float]:

@@ -41,7 +41,13 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
         "error_causes": _error_causes(rows),
         "notes": spec.notes,
         "metrics": _as_json(_metrics(rows, spec)),
-        "breakdowns": {name: _breakdown(rows.scored, name) for name in spec.breakdowns},
+        "breakdowns": {
+            name: {
+                label: {"n": n, **score._asdict()}
+                for label, (n, score) in breakdown(rows.scored, name).items()
+            }
+            for name in spec.breakdowns
+        },
         "latency_s": progress.elapsed_s,
         "output_tokens": output_tokens,
         "output_tokens_per_s": _rate(output_tokens, progress.elapsed_s),
@@ -56,6 +62,11 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
 
 def accuracy(scored: Rows) -> Estimate:
     return stats.share(scored.numbers("correct"), scored.clusters())
+
+
+def breakdown(scored: Rows, name: str) -> dict[str, tuple[int, Estimate]]:
+    parts = scored.where(scored.known(name)).split(name)
+    return {str(label): (len(part), accuracy(part)) for (label,), part in parts.items()}
 
 
 def _counts(rows: Rows) -> dict[str, int]:
@@ -121,11 +132,6 @@ def _majority(predictions: Array, correct: Array) -> float:
     most = max(map(len, verdicts.values()), default=0)
     winners = [verdict for votes in verdicts.values() if len(votes) == most for verdict in votes]
     return sum(winners) / len(winners) if winners else 0.0
-
-
-def _breakdown(scored: Rows, name: str) -> dict[str, dict[str, Any]]:
-    parts = scored.where(scored.known(name)).split(name)
-    return {str(label): {"n": len(part), **accuracy(part)._asdict()} for (label,), part in parts.items()}
 
 
 def _conversations(rows: Rows, elapsed_s: float, cost_usd: float | None) -> list[dict[str, Any]]:
