@@ -1,0 +1,185 @@
+"""MultiSessionCollab: does an assistant solve problems with a user, and learn how that user wants help?"""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from evalfleet.grading import Verdict
+from evalfleet.ledger import Metered
+from evalfleet.memory import Memory, Reward
+from evalfleet.models import Message, Model, Sampling, derive_seed
+from evalfleet.serving import ModelChoice
+from evalfleet.spec import digest
+from evalfleet.task import Context, Sample, Solution, Task
+from tasks.collab.agent import Agent
+from tasks.collab.conversation import converse
+from tasks.collab.methods import Method, load_method
+from tasks.collab.options import CollabOptions
+from tasks.collab.problems import load_datasets, problems_for
+from tasks.collab.profiles import load_profiles
+from tasks.collab.rewards import JudgeLabeller, KeywordLabeller, Labeller
+from tasks.collab.templates import Templates
+from tasks.collab.user import SimulatedUser, UserTurn
+
+
+class Collab(Task[CollabOptions]):
+    """Conversations with simulated users, over many sessions (MultiSessionCollab)."""
+
+    name = "collab"
+    options_class = CollabOptions
+    default_grader = "llm"
+    breakdowns = ("dataset", "method")
+    columns = {  # noqa: RUF012
+        "messages": list[Message],
+        "user_turns": list[UserTurn],
+        "end_reason": str,
+        "turns": int,
+        "enforcements": int,
+        "user_tokens": int,
+        "dropped_turns": int,
+        "rewards": list[Reward],
+        "memory": str,
+        "cost_usd": float,
+    }
+
+    def load(self) -> Iterator[Sample]:
+        options = self.options
+        self.templates = Templates(options.prompt_dir)
+        self.profiles = load_profiles(options.profile_path, options.n_profiles, self.notes)
+        datasets = load_datasets(options.datasets, options.n_sessions, self.grader_name(), self.notes)
+        self.methods = {
+            name: load_method(name, self.templates, options.embedding_model) for name in options.methods
+        }
+        if options.reward_mode == "none" and self._rewards_steer():
+            self.notes.append("With --reward-mode none, the methods that use rewards get none.")
+        # A profile's methods stand side by side, so that a run cut short still has its pairs.
+        return (
+            Sample(
+                id=f"{dataset}/{method}/{profile}/{index}",
+                input=problem.text,
+                reference=problem.answer,
+                group=f"{dataset}/{method}/{profile}",
+                tags={"dataset": dataset, "method": method, "profile_id": profile, "session_index": index},
+            )
+            for profile in self.profiles
+            for dataset, problems in datasets.items()
+            for method in options.methods
+            for index, problem in enumerate(problems_for(profile, problems, options.n_sessions))
+        )
+
+    async def solve(self, sample: Sample, context: Context) -> Solution:
+        tags = sample.tags or {}
+        # No part of the seed is the method, so that methods are compared on the same draws.
+        seed = derive_seed(self.options.seed, tags["dataset"], tags["profile_id"], tags["session_index"])
+        models = {role: Metered(model) for role, model in context.models.items()}
+        method = self._method(sample)
+        user = self._user(sample, models["user"], derive_seed(seed, "user"))
+        agent = Agent(models["model"], self.templates, replace(context.sampling, seed=seed), sample.group)
+        memory = method.start(
+            json.loads(context.previous.columns["memory"]) if context.previous else {}, agent.ask
+        )
+        labeller = self._labeller(models.get("judge")) if method.uses_rewards else None
+
+        greeting = self.templates.fill("greeting")
+        conversation = await converse(greeting, user, agent, memory, labeller, self.options.max_turns)
+
+        calls, turns = agent.generations, user.turns
+        costs = [cost for model in models.values() if (cost := model.take_tally().cost_usd) is not None]
+        return Solution(
+            prompt=agent.last_prompt[:1],
+            response=user.draft,
+            thinking="\n\n".join(call.thinking for call in calls if call.thinking),
+            finish_reason="length" if any(call.finish_reason == "length" for call in calls) else "stop",
+            prompt_tokens=sum(call.prompt_tokens for call in calls),
+            completion_tokens=sum(call.completion_tokens for call in calls),
+            columns={
+                "messages": conversation.messages,
+                "user_turns": turns,
+                "end_reason": conversation.end_reason,
+                "turns": len(turns),
+                "enforcements": sum(turn["enforce_preferences"] for turn in turns),
+                "user_tokens": conversation.user_tokens(),
+                "dropped_turns": max(user.dropped_turns, agent.dropped_turns) + agent.forgotten_turns,
+                "rewards": conversation.rewards,
+                "memory": _stored(memory),
+                "cost_usd": sum(costs) if costs else None,
+            },
+        )
+
+    async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
+        if self._method(sample).uses_rewards:
+            return await super().score(sample, solution, context)
+        labeller, messages = self._labeller(context.models.get("judge")), solution.columns["messages"]
+        turns = range(1, solution.columns["turns"])
+        grading = asyncio.ensure_future(super().score(sample, solution, context))
+        labels = (
+            [asyncio.ensure_future(labeller.reward(messages, turn)) for turn in turns] if labeller else []
+        )
+        # Calls in flight are paid for and their verdicts cached, so one failure does not cancel the others.
+        await asyncio.gather(grading, *labels, return_exceptions=True)
+        return replace(grading.result(), columns={"rewards": [label.result() for label in labels]})
+
+    def roles(self) -> dict[str, ModelChoice]:
+        roles = super().roles() | {"user": self.options.user()}
+        if self.options.reward_mode == "llm":
+            roles["judge"] = self.options.judge()
+        return roles
+
+    def solving_materials(self) -> dict[str, Any]:
+        texts = self.templates.texts
+        materials: dict[str, Any] = {f"prompt {name}.txt": texts[name] for name in texts if name != "reward"}
+        materials["profiles"] = digest(self.profiles)
+        materials |= {f"method {name}": each.identity for name, each in self.methods.items() if each.identity}
+        if self._rewards_steer():
+            materials["rewards that a method uses"] = self._labelling()
+        return materials
+
+    def scoring_materials(self) -> dict[str, Any]:
+        return (
+            {"prompt reward.txt": self.templates.texts["reward"]} if self.options.reward_mode == "llm" else {}
+        )
+
+    def needs_previous(self, sample: Sample) -> bool:
+        return (sample.tags or {})["method"] != "vanilla"
+
+    def _method(self, sample: Sample) -> Method:
+        return self.methods[str((sample.tags or {})["method"])]
+
+    def _user(self, sample: Sample, model: Model, seed: int) -> SimulatedUser:
+        options, profile = self.options, self.profiles[str((sample.tags or {})["profile_id"])]
+        instructions = self.templates.fill(
+            "user",
+            persona=profile.persona,
+            preferences="\n".join(f"- {preference}" for preference in profile.preferences),
+            problem=sample.input,
+        )
+        sampling = Sampling(
+            max_tokens=options.user_max_tokens, temperature=options.user_temperature, seed=seed
+        )
+        return SimulatedUser(model, instructions, sampling, sample.group)
+
+    def _labeller(self, judge: Model | None) -> Labeller | None:
+        if self.options.reward_mode == "llm" and judge:
+            return JudgeLabeller(judge, self.templates, self.options.judge_max_tokens)
+        return KeywordLabeller() if self.options.reward_mode == "keyword" else None
+
+    def _rewards_steer(self) -> bool:
+        return any(method.uses_rewards for method in self.methods.values())
+
+    def _labelling(self) -> list[Any]:
+        options = self.options
+        if options.reward_mode != "llm":
+            return [options.reward_mode]
+        return [options.judge().name, options.judge_max_tokens, self.templates.texts["reward"]]
+
+
+def _stored(memory: Memory) -> str:
+    """The next session reads this text, whether it follows at once or after a resume."""
+    try:
+        text = json.dumps(memory.state, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{type(memory).__name__}.state can hold only JSON values: {error}") from None
+    # Half of a surrogate pair would not survive Parquet, but its JSON escape does.
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,52 @@
+"""The prompts, as text files with `{name}` placeholders and no logic."""
+
+from pathlib import Path
+
+from evalfleet.errors import BadInput
+from evalfleet.files import read_text
+from evalfleet.files.template import fill, placeholders
+
+_OURS = Path(__file__).parent / "prompts"
+# Any other placeholder carries what the protocol cannot do without.
+_OPTIONAL = {"greeting", "persona", "preferences"}
+
+
+class Templates:
+    def __init__(self, folder: Path | None = None) -> None:
+        """A file in `folder` replaces ours of the same name."""
+        self.texts = {path.stem: path.read_text("utf-8").strip() for path in sorted(_OURS.glob("*.txt"))}
+        if folder:
+            self._replace_from(folder)
+
+    def fill(self, name: str, /, **values: str) -> str:
+        """In one pass, so that a value is never read as a template."""
+        return fill(self.texts[name], values.__getitem__)
+
+    def _replace_from(self, folder: Path) -> None:
+        names = ", ".join(f"{name}.txt" for name in self.texts)
+        paths = [path for path in sorted(folder.glob("*.txt")) if not path.name.startswith(".")]
+        if not paths:
+            raise BadInput(
+                f"{folder} is not a folder of prompts. --prompt-dir takes one with any of {names}."
+            )
+        for path in paths:
+            if path.stem not in self.texts:
+                raise BadInput(f"{path} replaces no prompt. The prompts are {names}.")
+            text = read_text(path).strip()
+            _check(path, text, offered=set(placeholders(self.texts[path.stem])))
+            self.texts[path.stem] = text
+
+
+def _check(path: Path, text: str, offered: set[str]) -> None:
+    used = set(placeholders(text))
+    if unknown := used - offered:
+        raise BadInput(
+            f"{path} uses {_listed(unknown)}, but this prompt is given {_listed(offered)}. "
+            "Double the braces to keep them as text."
+        )
+    if missing := offered - used - _OPTIONAL:
+        raise BadInput(f"{path} has to say where {_listed(missing)} goes.")
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(f"{{{name}}}" for name in sorted(names)) or "no placeholder"

@@ -1,0 +1,115 @@
+"""The simulated user, who alone sees the problem and the profile."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Self, TypedDict
+
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from evalfleet.errors import ContextOverflow
+from evalfleet.models import Message, Model, Request, Sampling, derive_seed
+from judge.structured import UnreadableReply, ask_for
+
+ATTEMPTS = 3
+
+# A LaTeX command whose backslash was not doubled is valid JSON: \frac reads as a form feed and "rac".
+_SWALLOWED = re.compile(r"[\b\f](?=[a-z])|\t(?=(?:imes|ext|frac|heta|riangle)\b)|\r(?=ight|ho\b)|\n(?=eq\b)")
+
+
+class UserTurn(TypedDict):
+    """The private side of one of the user's messages."""
+
+    reasoning: str
+    enforce_preferences: bool
+    draft_answer: str
+    should_terminate: bool
+
+
+class UserReply(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    reasoning: str
+    enforce_preferences: bool
+    draft_answer: str
+    should_terminate: bool
+    response: str
+
+    @field_validator("reasoning", "draft_answer", "response", mode="before")
+    @classmethod
+    def _repair(cls, value: object) -> object:
+        if isinstance(value, str):
+            return _SWALLOWED.sub(lambda match: json.dumps(match[0])[1:-1], value).strip()
+        return "" if value is None else value
+
+    @model_validator(mode="after")
+    def _check_says_something(self) -> Self:
+        if not self.response and (self.enforce_preferences or not self.should_terminate):
+            raise ValueError("the response is empty")
+        return self
+
+
+class SimulatedUser:
+    def __init__(self, model: Model, instructions: str, sampling: Sampling, conversation: str | None) -> None:
+        self._model = model
+        self._instructions = instructions
+        self._sampling = sampling
+        self._conversation = conversation
+        self._replies: list[UserReply] = []
+        self.dropped_turns = 0
+
+    @property
+    def draft(self) -> str:
+        return self._replies[-1].draft_answer if self._replies else ""
+
+    @property
+    def turns(self) -> list[UserTurn]:
+        return [
+            UserTurn(
+                reasoning=reply.reasoning,
+                enforce_preferences=reply.enforce_preferences,
+                draft_answer=reply.draft_answer,
+                should_terminate=reply.should_terminate,
+            )
+            for reply in self._replies
+        ]
+
+    async def speak(self, messages: list[Message]) -> UserReply:
+        """The next turn. The protocol's rules are applied here, since a model may not keep them."""
+        reply = await self._ask(messages)
+        if reply.enforce_preferences:
+            reply.should_terminate = False
+        if reply.enforce_preferences or not reply.draft_answer:
+            reply.draft_answer = self.draft
+        self._replies.append(reply)
+        return reply
+
+    async def _ask(self, messages: list[Message]) -> UserReply:
+        turn = len(self._replies) + 1
+        sampling = replace(self._sampling, seed=derive_seed(self._sampling.seed, turn))
+        while True:
+            request = Request(self._prompt(messages), sampling, conversation=self._conversation)
+            try:
+                return await ask_for(self._model, request, UserReply, ATTEMPTS)
+            except UnreadableReply as problem:
+                raise UnreadableReply(
+                    f"the simulated user's turn {turn} was unreadable {ATTEMPTS} times ({problem.cause}). "
+                    f"Try more --user-max-tokens or another user model. It last wrote: {problem.raw[:500]!r}"
+                ) from None
+            except ContextOverflow as overflow:
+                # The latest turn has to stay: it holds the draft and the reply to react to.
+                if self.dropped_turns >= len(self._replies) - 1:
+                    raise ContextOverflow(
+                        f"the simulated user's prompt does not fit even without its older turns. "
+                        f"Lower --user-max-tokens or give it a longer context. {overflow}"
+                    ) from None
+                self.dropped_turns += 1
+
+    def _prompt(self, messages: list[Message]) -> list[Message]:
+        """The conversation from the other side: the agent speaks as `user`."""
+        greeting, *answers = (Message(role="user", content=message["content"]) for message in messages[::2])
+        prompt = [Message(role="system", content=self._instructions), greeting]
+        for reply, answer in list(zip(self._replies, answers, strict=True))[self.dropped_turns :]:
+            own = json.dumps(reply.model_dump(), ensure_ascii=False)
+            prompt += [Message(role="assistant", content=own), answer]
+        return prompt
