@@ -1,0 +1,77 @@
+"""The transformers engine against a plain batched `generate`, on five-shot GSM8K prompts.
+
+python -m benchmarks.transformers_engine DATA_DIR
+"""
+
+import argparse
+import asyncio
+import json
+import time
+from pathlib import Path
+
+from deployments.engines import loading, start_engine
+from evalfleet.models import Request, Sampling
+from evalfleet.options import EngineOptions
+from evalfleet.text import cut_at_stop
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STOP = ("Question", "Assistant:", "<|separator|>")
+
+
+def five_shot_prompts(data_dir: Path, count: int) -> list[str]:
+    def rows(split: str, limit: int) -> list[dict[str, str]]:
+        lines = (data_dir / "gsm8k" / f"{split}.jsonl").read_text(encoding="utf-8").split("\n")
+        return [json.loads(line) for line in lines[:limit]]
+
+    shots = "".join(f"Question: {row['question']}\nAnswer: {row['answer']}\n\n" for row in rows("train", 5))
+    return [f"{shots}Question: {row['question']}\nAnswer:" for row in rows("test", count)]
+
+
+async def _run_engine(prompts: list[str], max_tokens: int) -> tuple[list[str], float]:
+    engine = await start_engine(EngineOptions(engine="transformers", dtype="float32").on_cluster(MODEL))
+    sampling = Sampling(max_tokens=max_tokens, stop=STOP)
+    try:
+        started = time.perf_counter()
+        replies = await asyncio.gather(*(engine.generate(Request(prompt, sampling)) for prompt in prompts))
+        return [reply.text for reply in replies], time.perf_counter() - started
+    finally:
+        engine.close()
+
+
+def _run_generate(prompts: list[str], max_tokens: int) -> tuple[list[str], float]:
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    torch.set_num_threads(loading.cpu_threads(EngineOptions().on_cluster(MODEL)))
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    started = time.perf_counter()
+    inputs = tokenizer(prompts, return_tensors="pt", padding=True)
+    output = model.generate(
+        **inputs, max_new_tokens=max_tokens, do_sample=False, stop_strings=STOP, tokenizer=tokenizer
+    )
+    texts = tokenizer.batch_decode(output[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    return [cut_at_stop(text, STOP) for text in texts], time.perf_counter() - started
+
+
+def measure(data_dir: Path, questions: int = 16, max_tokens: int = 128) -> dict[str, float]:
+    """Both start with a loaded model, an empty cache and the same threads."""
+    prompts = five_shot_prompts(data_dir, questions)
+    texts, engine_s = asyncio.run(_run_engine(prompts, max_tokens))
+    expected, generate_s = _run_generate(prompts, max_tokens)
+    assert texts == expected, "the engine and `generate` wrote different texts"
+    return {
+        "questions": questions,
+        "max_tokens": max_tokens,
+        "engine_s": engine_s,
+        "generate_s": generate_s,
+        "speedup": generate_s / engine_s,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("--questions", type=int, default=16)
+    parser.add_argument("--max-tokens", type=int, default=128)
+    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))

@@ -1,0 +1,106 @@
+"""What both engines need to start: a share of the machine, a tokenizer, and short words for a failure."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from evalfleet.errors import BadInput, TransientError, describe
+from evalfleet.serving import OnCluster
+
+_CPU_CACHE_BYTES = 2 << 30
+
+_MEMORY_CURE = (
+    "Free the device, or use a smaller model, a lower --max-model-len, --dtype bfloat16 or "
+    "a higher --tensor-parallel-size."
+)
+# The first pattern that matches a failure gives its cure.
+_CURES = {
+    r"trust_remote_code": "Add --trust-remote-code if you trust the code that comes with the model.",
+    r"KV cache is needed|estimated maximum model length|larger than the maximum number of tokens": (
+        "Lower --max-model-len, or give the KV cache more room with --gpu-memory-utilization "
+        "(on a CPU, --engine-arg kv_cache_memory_bytes=N)."
+    ),
+    r"greater than the derived max_model_len": "Lower --max-model-len, or leave it out.",
+    r"less than desired \w+ memory": "Lower --gpu-memory-utilization, or free the device.",
+    r"No available memory for the cache": f"Raise --gpu-memory-utilization. {_MEMORY_CURE}",
+    r"out of memory|MemoryError|allocate memory|less than requested memory": _MEMORY_CURE,
+    r"gated repo|\b40[13] (Client|Forbidden)": "Accept the model's terms, and set HF_TOKEN on every node.",
+    r"No space left": "Free some disk, or point HF_HOME at a larger one.",
+    r"[Ss]afetensor|model weights": "Save or download the model again, with its weights as safetensors.",
+    r"divisible by tensor|World size|world_size": "Change --tensor-parallel-size.",
+    r"float16": "Choose another --dtype.",
+    r"infer device type|Device string must not": "vLLM found no GPU here: use --engine transformers.",
+    r"^(Import|ModuleNotFound)Error": "Install what is missing on every node.",
+    r"^(Value|Validation|VLLMValidation|Type|Key|OS|FileNotFound|NotImplemented|JSONDecode)Error": (
+        "Check --model-path (a folder has to be on every node), --dtype and --engine-arg."
+    ),
+}
+_PASSING = re.compile(r"connect|timed out|timeout|Address already in use|\b(429|50\d) (Client|Server)", re.I)
+
+
+def explain_failure(choice: OnCluster, cause: str) -> BadInput | TransientError:
+    """`cause` is an exception as `describe` writes it."""
+    summary = re.split(r"(?<=\w\w[.)]\.|\w\w\w\.) (?=[A-Z])", " ".join(cause.split()))[0][:400].rstrip(".")
+    message = f"{choice.engine} could not load {choice.name}: {summary}."
+    cause = cause.replace(choice.name, "")
+    if not _PASSING.search(cause):
+        for pattern, cure in _CURES.items():
+            if re.search(pattern, cause):
+                return BadInput(f"{message} {cure}")
+    return TransientError(message)
+
+
+def check_engine_args(choice: OnCluster, known: Collection[str]) -> None:
+    for name in choice.engine_args:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            cure = f"Did you mean {close[0]}?" if close else "Leave it out, or choose another --engine."
+            raise BadInput(f"--engine-arg {name} is not an argument of the {choice.engine} engine. {cure}")
+
+
+def load_tokenizer(choice: OnCluster) -> Any:
+    from transformers import AutoTokenizer
+
+    name = choice.engine_args.get("tokenizer", choice.name)
+    revision = choice.engine_args.get("tokenizer_revision", choice.revision if name == choice.name else None)
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=choice.trust_remote_code
+        )
+    except Exception as error:
+        raise explain_failure(choice, describe(error)) from error
+    # Without its files, transformers makes up an empty tokenizer.
+    if not set(tokenizer.encode("a b", add_special_tokens=False)) - {tokenizer.unk_token_id}:
+        raise BadInput(f"{name} has no tokenizer. Save the tokenizer beside the weights.")
+    return tokenizer
+
+
+def memory_share(choice: OnCluster) -> float:
+    """How much of a card's memory the replica may take."""
+    return choice.gpu_memory_utilization or 0.9 * (choice.gpus_per_replica or 1)
+
+
+def cpu_cache_bytes(choice: OnCluster) -> int:
+    """A KV cache that leaves a laptop usable."""
+    return int(min(_CPU_CACHE_BYTES, psutil.virtual_memory().available / 4 / choice.replicas))
+
+
+def cpu_threads(choice: OnCluster) -> int:
+    """Ray sets OMP_NUM_THREADS=1 in its workers, so only a higher value is somebody's wish."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 1:
+        return int(asked)
+    limits = [psutil.cpu_count(logical=False) or 1]
+    with suppress(AttributeError):
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        limits.append(math.ceil(quota / period))
+    return max(1, int(min(limits)) // choice.replicas)

@@ -1,0 +1,68 @@
+"""Randomly initialised models small enough for logic tests, and plain `transformers` as the reference."""
+
+from evalfleet.options import EngineOptions
+from evalfleet.text import cut_at_stop
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEMPLATE = "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
+
+
+def on_cluster(name, revision=None, **options):
+    return EngineOptions(**{"engine": "transformers", **options}).on_cluster(str(name), revision)
+
+
+def byte_tokenizer(template=TEMPLATE):
+    """One token for each byte. Like Llama's, it puts a BOS before a text."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    special = ["<s>", "</s>", "<think>", "</think>", "<|separator|>"]
+    pieces = [*special, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    backend.add_special_tokens(special)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+def save_tiny_model(folder, model_type="llama", **settings):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tokenizer = byte_tokenizer()
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 2048}
+    tokens = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
+    # Large weights make each token depend on the whole context, so that a wrong cache changes the text.
+    config = AutoConfig.for_model(model_type, **sizes | tokens | {"initializer_range": 0.3} | settings)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def plain_greedy(name, prompts, max_tokens, stop=(), **settings):
+    """The texts of `generate`, one prompt at a time, with none of our engine code."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    # The engines keep thinking tags, whether or not they are special tokens.
+    hidden = {n for n, t in tokenizer.added_tokens_decoder.items() if t.special and "think" not in t.content}
+    texts = []
+    for prompt in prompts:
+        if isinstance(prompt, str):
+            tokens = tokenizer(prompt, return_tensors="pt").input_ids
+        else:
+            chat = tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_tensors="pt")
+            tokens = chat.input_ids
+        ones = tokens.new_ones(tokens.shape)
+        output = model.generate(
+            tokens, attention_mask=ones, max_new_tokens=max_tokens, do_sample=False, **settings
+        )
+        reply = [token for token in output[0, tokens.shape[1] :].tolist() if token not in hidden]
+        texts.append(cut_at_stop(tokenizer.decode(reply), stop))
+    return texts
