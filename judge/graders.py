@@ -1,37 +1,53 @@
 """The graders, by name."""
 
-import re
 from collections.abc import Sequence
-from decimal import Decimal
+from dataclasses import dataclass, replace
+from typing import Any
 
+from evalfleet.errors import BadInput
 from evalfleet.grading import Answer, Grader, Verdict
-from judge.rules.boxes import last_box
+from judge.rules.choice import ChoiceRule
+from judge.rules.exact import ExactRule
+from judge.rules.math import MathRule
+from judge.rules.number import NumberRule
+from judge.rules.rule import Rule
+from judge.rules.sglang import SglangRule
 
-
-def _read(name: str, text: str) -> str | None:
-    if name == "sglang":
-        runs = re.findall(r"\d+", text.replace(",", ""))
-        return (runs[-1].lstrip("0") or "0") if runs and re.fullmatch("0+|[1-9][0-9]*", runs[-1]) else None
-    if name == "number":
-        runs = re.findall(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", text.replace(",", ""))
-        return format(Decimal(runs[-1]).normalize(), "f") if runs else None
-    return (last_box(text) or text).strip() or None
-
-
-class _Rules:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    async def grade(self, answer: Answer) -> Verdict:
-        prediction = _read(self.name, answer.response)
-        return Verdict(
-            prediction is not None and prediction == _read(self.name, answer.reference), prediction
-        )
+_RULES: dict[str, Rule[Any]] = {
+    "number": NumberRule(),
+    "math": MathRule(),
+    "choice": ChoiceRule(),
+    "exact": ExactRule(),
+    "sglang": SglangRule(),
+}
 
 
 def make_grader(name: str, judge: Grader | None = None) -> Grader:
-    return judge if name == "llm" and judge else _Rules(name)
+    """`judge` is the LLM grader that `llm` and `math+llm` need."""
+    if name in _RULES:
+        return _RULES[name]
+    if name not in ("llm", "math+llm"):
+        raise BadInput(f"Unknown grader {name!r}. Use number, math, choice, exact, llm or math+llm.")
+    if judge is None:
+        raise ValueError(f"the {name} grader needs a judge")
+    return judge if name == "llm" else _RulesThenJudge(_RULES["math"], judge)
 
 
 def reference_problem(name: str, reference: str, choices: Sequence[str] = ()) -> str | None:
-    return None if _read(name, reference) else "it holds no answer"
+    """Why this grader can never read this reference, or None. A judge can read any."""
+    rule = _RULES.get(name)
+    answer = Answer(response="", reference=reference, choices=tuple(choices))
+    return rule.unreadable if rule and rule.read_reference(answer) is None else None
+
+
+@dataclass(frozen=True)
+class _RulesThenJudge:
+    rules: Grader
+    judge: Grader
+
+    async def grade(self, answer: Answer) -> Verdict:
+        by_rules = await self.rules.grade(answer)
+        if by_rules.correct:
+            return by_rules
+        by_judge = await self.judge.grade(answer)
+        return replace(by_judge, prediction=by_rules.prediction or by_judge.prediction)

@@ -1,47 +1,46 @@
 r"""Finding `\boxed{...}` in text."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-_OPENING = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])[ \t]*")
-_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_UNBRACED = re.compile(r"[^$\n\\]*(?:\\[^)\]][^$\n\\]*)*")
+_COMMAND = r"\\(?:boxed|fbox|framebox)"
+_TOKEN = re.compile(
+    rf"(?P<opening>{_COMMAND}\s*+\{{)"
+    rf"|{_COMMAND} ++(?P<unbraced>[-\d\\](?:[^$\s\\]|\\[^)\]\s])*+)"
+    r"|\\[{}]|[{}]"
+)
 
 
-@dataclass(slots=True)
-class Box:
+class Box(NamedTuple):
     start: int
     end: int
-    content: str | None
-    """None when the text ends inside the box."""
+    content: str
+    closed: bool = True
 
 
 def find_boxes(text: str) -> list[Box]:
-    """The outermost boxes, in order."""
-    boxes: list[Box] = []
-    while opening := _OPENING.search(text, boxes[-1].end if boxes else 0):
-        at = opening.end()
-        if not text.startswith("{", at):
-            rest = _UNBRACED.match(text, at)
-            assert rest
-            boxes.append(Box(opening.start(), rest.end(), rest[0].strip().rstrip(".") or None))
-        elif (closing := closing_brace(text, at)) is None:
-            boxes.append(Box(opening.start(), len(text), None))
-        else:
-            boxes.append(Box(opening.start(), closing + 1, text[at + 1 : closing].strip()))
+    """The outermost boxes in order. Empty ones echo the prompt and are left out. The last may be cut off."""
+    if "box" not in text:
+        return []
+    spans: list[tuple[int, int, slice]] = []
+    unclosed: list[re.Match[str]] = []
+    for token in _TOKEN.finditer(text):
+        if token["unbraced"]:
+            spans.append((token.start(), token.end(), slice(*token.span("unbraced"))))
+        elif token["opening"] or token[0] == "{":
+            unclosed.append(token)
+        elif token[0] == "}" and unclosed and (opening := unclosed.pop())["opening"]:
+            while spans and spans[-1][0] > opening.start():
+                spans.pop()
+            spans.append((opening.start(), token.end(), slice(opening.end(), token.start())))
+    boxes = [Box(start, end, content) for start, end, inside in spans if (content := text[inside].strip())]
+    cut = next((token for token in reversed(unclosed) if token["opening"]), None)
+    if cut and (not boxes or cut.start() > boxes[-1].start):
+        boxes.append(Box(cut.start(), len(text), text[cut.end() :].strip(), closed=False))
     return boxes
 
 
 def last_box(text: str) -> str | None:
-    """What the last box holds. None if there is no box, or the last one is empty or cut off."""
+    """What the last box holds. None if there is no box, or the last one is cut off."""
     boxes = find_boxes(text)
-    return (boxes[-1].content or None) if boxes else None
-
-
-def closing_brace(text: str, opening: int) -> int | None:
-    depth = 0
-    for token in _BRACE.finditer(text, opening):
-        depth += (token[0] == "{") - (token[0] == "}")
-        if depth == 0:
-            return token.start()
-    return None
+    return boxes[-1].content if boxes and boxes[-1].closed else None

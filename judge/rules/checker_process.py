@@ -1,0 +1,57 @@
+"""The checker's process: reads a JSON line [reference, prediction, seconds], and writes [equal, reason].
+
+Algebra can take any time and memory, in C code that no Python signal handler interrupts. So the limits
+are the kernel's, and going over them ends this process.
+"""
+
+import contextlib
+import ctypes
+import json
+import resource
+import signal
+import sys
+
+from evalfleet.errors import describe
+
+_MEMORY_BYTES = 2 << 30
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    _confine()
+    replies, sys.stdout = sys.stdout, sys.stderr
+    try:
+        from judge.rules.algebra import UnreadableReference
+        from judge.rules.equivalence import equivalent
+
+        equivalent("x+\\frac{1}{2}", "\\sqrt{2}")  # Warms the parser, which the first answer would pay for.
+    except Exception as error:
+        print(json.dumps([None, describe(error)]), file=replies, flush=True)
+        return
+    print(json.dumps([True, None]), file=replies, flush=True)
+    for line in sys.stdin:
+        reference, prediction, seconds = json.loads(line)
+        # Processor time, so that a busy machine changes no verdict.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            reply: list[bool | str | None] = [equivalent(reference, prediction), None]
+        except UnreadableReference as error:
+            reply = [None, str(error)]
+        except Exception as error:
+            reply = [None, f"The comparison failed: {describe(error)[:200]}"]
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+def _confine() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    with contextlib.suppress(ValueError, OSError):  # A lower limit is in force, or the system has none.
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    # Elsewhere, an orphan ends at its time limit or at the end of its input.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""Finding the answer that a reply finally commits to. Each grader brings its own way to read one.
+
+Model output can be long and degenerate, so every pattern here takes linear time, and graders are
+handed at most `LONGEST_ANSWER` characters at once.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from judge.rules.boxes import Box, find_boxes
+
+T = TypeVar("T")
+
+LONGEST_ANSWER = 1000
+_MOST_MARKERS = 20
+
+
+class NoSingleAnswer(Exception):
+    """The reply ends on something that is not one answer: a hedge, a range, a cut-off box."""
+
+
+class Claim(NamedTuple):
+    text: str
+    """What a box holds, or the sentence after a marker such as `The answer is`."""
+    end: int
+    boxed: bool = False
+
+
+# These patterns read lower-case text, which is several times as fast as ignoring case.
+_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ’", "abcdefghijklmnopqrstuvwxyz'")
+_MARKER = re.compile(
+    r"answers?(?: to (?:the|this|your) (?:question|problem))?[*_\"]{0,2}"
+    r"(?: (?:is|are|would be|should be|must be|will be)\b[*_]{0,2} ?:?| ?[:：=>]|[ ]*+(?=\n))"
+    r"|####(?!#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
+)
+_NOT_ASSERTED = re.compile(
+    r"(?:\b(?:if|whether|suppose|assume|(?:n't|not) (?:think|believe)) (?:that )?(?:the|my|our) (?:\w+ )?"
+    r"|\b(?:wrong|incorrect|tempting|naive) |</)$"
+)
+_EMPHATIC = re.compile(r"(?:final|correct(?:ed)?|right) $")
+_LEAD_IN = re.compile(r"(?:[\s:]|[*_]{2}(?=\s))*+")
+_DISPLAY = re.compile(r"\$\$.*?\$\$|\\\[.*?\\\]", re.DOTALL)
+# "St. Louis", "B. Paris" and "5. Or maybe 6" each stay in one piece.
+_SENTENCE_END = re.compile(r"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z])(?<!\b[SDM][tr])\. +(?!Or\b)(?=[A-Z(*])")
+_SECOND_THOUGHT = re.compile(r"\b(?:wait|wrong|incorrect|mistake|error|actually|oops|correction|instead|no,)")
+_WRONG = r"(?:that|this|which)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)|a mistake)"
+_RETRACTION = re.compile(
+    rf"^[^\d\n]{{0,20}}?\s*+{_WRONG}|\b(?:wait|no|hmm|oops|actually|sorry)\W{{1,3}}{_WRONG}"
+    r"|\b(?:i made an? (?:\w+ )?(?:mistake|error)|i (?:was wrong|miscounted|miscalculated|misread|forgot)"
+    r"|i meant?\b|scratch that|correction:|wait\W{1,3}no\b|no\W{1,3}wait\b|oops\b"
+    r"|(?:actually|wait|no|sorry),? (?=it(?:'s| is| should be) \W{0,3}(?:\d|[a-j]\b)))"
+)
+_FILLER = r"[\s$,;.&*]|\\[()\[\], ;]|\\q?quad|\\text|[{}]|and|or|[a-z](?:_\w)? ?="
+_JOINED = re.compile(rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively)\b[^.\n]{{0,25}}")
+_DOUBTED = re.compile(r"[^.\n]{0,20}[. ]{1,2}\(?or (?:maybe|perhaps|possibly|it (?:could|might) be)\b")
+_EXPLANATION = re.compile(
+    r",? (?:because|since|which|where|when|given|i\.e\.|as (?:shown|required|expected|the|it|we))\s"
+    r"|,? \(?(?:and |but )?(?:not|rather than)\s|, as\s| [—–] ?(?=[a-z]{2})|; (?=[a-z]{2})"
+)
+
+
+def final_answer(
+    reply: str, stated: Callable[[Claim], T | None], unstated: Callable[[str], T | None]
+) -> T | None:
+    """The last claim that `stated` can read or, without one, what `unstated` makes of the reply's end."""
+    lower = reply.lower() if reply.isascii() else reply.translate(_LOWER)
+    try:
+        for claim in _claims(reply, lower):
+            answer = stated(claim)
+            if answer is None and not claim.boxed:
+                continue
+            rest = lower[claim.end :]
+            if rest and (retraction := _RETRACTION.search(rest)):
+                return unstated(_ending(reply[claim.end + retraction.end() :]))
+            return answer
+        return unstated(_ending(reply))
+    except NoSingleAnswer:
+        return None
+
+
+def without_explanation(sentence: str) -> str:
+    """`18, because 9 * 2 = 18` is `18`."""
+    return _EXPLANATION.split(sentence, maxsplit=1)[0]
+
+
+def _ending(text: str) -> str:
+    """Whole words only, so that the tail of a long number is not taken for a number."""
+    return text if len(text) <= LONGEST_ANSWER else re.sub(r"^\S+", "", text[-LONGEST_ANSWER:])
+
+
+def _claims(reply: str, lower: str) -> Iterator[Claim]:
+    """Best first. Words after a box usually only restate it, so they need a reason to overrule it."""
+    boxes = find_boxes(reply)
+    after = boxes[-1].end if boxes else 0
+    doubt = _SECOND_THOUGHT.search(lower, after) if boxes else None
+    for marker in reversed(list(_MARKER.finditer(lower, after))[-_MOST_MARKERS:]):
+        before = lower[max(0, marker.start() - 40) : marker.start()]
+        if marker[0].startswith("answer") and _NOT_ASSERTED.search(before):
+            continue
+        overrules = not boxes or (doubt and doubt.start() < marker.start()) or _EMPHATIC.search(before)
+        if overrules and (claim := _sentence_after(reply, marker)):
+            yield claim
+    if boxes:
+        yield _boxed_claim(lower, boxes)
+
+
+def _sentence_after(reply: str, marker: re.Match[str]) -> Claim | None:
+    lead_in = _LEAD_IN.match(reply, marker.end())
+    start = lead_in.end() if lead_in else marker.end()
+    window = reply[start : start + LONGEST_ANSWER]
+    if display := _DISPLAY.match(window):
+        return Claim(display[0], start + display.end())
+    end = _SENTENCE_END.search(window)
+    if not end and len(window) == LONGEST_ANSWER:
+        return None
+    sentence, rest = (window[: end.start()], window[end.end() :]) if end else (window, "")
+    is_heading = marker[0] == "####" and rest and re.match(r"\W*[A-Za-z]{2}", sentence)
+    opens_the_working = "=" in rest and " is" not in marker[0] and re.search(r"=|[A-Za-z] .* .* ", sentence)
+    return None if is_heading or opens_the_working else Claim(sentence.strip(), start + len(sentence))
+
+
+def _boxed_claim(lower: str, boxes: list[Box]) -> Claim:
+    """Boxes that stand side by side are one list: all the solutions, or a hedge."""
+    if not boxes[-1].closed:
+        cut = boxes.pop()
+        repeats = boxes and boxes[-1].content.startswith(cut.content)
+        if not repeats or _SECOND_THOUGHT.search(lower, boxes[-1].end):
+            raise NoSingleAnswer
+    run = [boxes.pop()]
+    while boxes and _side_by_side(lower[boxes[-1].end : run[-1].start]):
+        run.append(boxes.pop())
+    text = ", ".join(dict.fromkeys(box.content for box in reversed(run)))
+    if len(text) > LONGEST_ANSWER or _DOUBTED.match(lower, run[0].end):
+        raise NoSingleAnswer
+    return Claim(text, run[0].end, boxed=True)
+
+
+def _side_by_side(gap: str) -> bool:
+    return bool(_JOINED.fullmatch(gap)) and "rather" not in gap and not _SECOND_THOUGHT.search(gap)

@@ -1,0 +1,92 @@
+"""Whether two answers in tidied LaTeX are the same, part by part. Runs only in the checker's process."""
+
+from collections.abc import Sequence
+
+from judge.rules.algebra import same_relation, same_value
+from judge.rules.quantities import Quantity, plainly_equal
+from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, as_interval, shape_of
+
+
+def equivalent(reference: str, prediction: str) -> bool:
+    return _same(shape_of(reference), shape_of(prediction))
+
+
+def _same(reference: Shape, prediction: Shape) -> bool:
+    if reference == prediction:
+        return True
+    match reference, prediction:
+        case Quantity(), Quantity():
+            plain = plainly_equal(reference, prediction)
+            return same_value(reference, prediction) if plain is None else plain
+        case Ordered(), Ordered():
+            return reference.brackets == prediction.brackets and _in_order(reference.items, prediction.items)
+        case (Ordered(), Unordered()) | (Unordered(), Ordered()) if _point(reference) or _point(prediction):
+            return _same(_point(reference) or reference, _point(prediction) or prediction)
+        case Named(), Named() if reference.name == prediction.name:
+            return _same(reference.value, prediction.value)
+        case (Unordered(), _) | (_, Unordered()):
+            return _same_members(_members(reference), _members(prediction))
+        case Named() | Relation(), Named() | Relation():
+            return _same_statement(reference, prediction)
+        case Named(), _:
+            return _same(reference.value, prediction)
+        case _, Named():
+            return _same(reference, prediction.value)
+        case Relation(), _:
+            return (interval := as_interval(reference)) is not None and _same(interval, prediction)
+        case _, Relation():
+            return (interval := as_interval(prediction)) is not None and _same(reference, interval)
+    return False
+
+
+def _in_order(references: Sequence[Shape], predictions: Sequence[Shape]) -> bool:
+    return len(references) == len(predictions) and all(map(_same, references, predictions))
+
+
+def _members(shape: Shape) -> Sequence[Shape]:
+    if isinstance(shape, Named) and isinstance(shape.value, Unordered):
+        return [Named(shape.name, item) for item in shape.value.items]
+    if isinstance(shape, Relation) and isinstance(intervals := as_interval(shape), Unordered):
+        return intervals.items
+    return shape.items if isinstance(shape, Unordered) else [shape]
+
+
+def _same_members(references: Sequence[Shape], predictions: Sequence[Shape]) -> bool:
+    """One value may be given in several forms. In a longer list, each member has its own match."""
+    if len(references) == 1 or len(predictions) == 1:
+        pairs = [(reference, prediction) for reference in references for prediction in predictions]
+        return bool(pairs) and all(_same(*pair) for pair in pairs)
+    unmatched = list(predictions)
+    for reference in references:
+        match = next((prediction for prediction in unmatched if _same(reference, prediction)), None)
+        if match is None:
+            return False
+        unmatched.remove(match)
+    return not unmatched
+
+
+def _point(shape: Shape) -> Ordered | None:
+    """`x = 3, y = 4` as `(3, 4)`."""
+    items = shape.items if isinstance(shape, Unordered) else ()
+    values = {item.name: item.value for item in items if isinstance(item, Named)}
+    is_point = len(values) == len(items) > 1
+    return Ordered("()", tuple(values[name] for name in sorted(values))) if is_point else None
+
+
+def _same_statement(reference: Named | Relation, prediction: Named | Relation) -> bool:
+    first, second = _as_relation(reference), _as_relation(prediction)
+    if first and second:
+        return same_relation(first, second)
+    if isinstance(reference, Named) and first is None:
+        return isinstance(prediction, Relation) and _same(reference.value, prediction)
+    return (
+        isinstance(reference, Relation)
+        and isinstance(prediction, Named)
+        and _same(reference, prediction.value)
+    )
+
+
+def _as_relation(shape: Named | Relation) -> Relation | None:
+    if isinstance(shape, Relation):
+        return shape
+    return Relation((shape.name, shape.value.value), ("=",)) if isinstance(shape.value, Quantity) else None

@@ -1,0 +1,133 @@
+"""One spelling for the many ways to typeset a mathematical answer. Text only: nothing is evaluated."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from judge.rules.number_words import SCALES, words_to_digits
+from judge.rules.numerals import CURRENCY, TEXT_COMMAND, fold_unicode
+
+FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
+
+_SYMBOLS = {
+    "π": "pi", "∞": "infty", "√": "sqrt", "∛": "sqrt[3]", "×": "cdot", "·": "cdot", "⋅": "cdot", "÷": "div",
+    "≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "±": "pm", "∓": "mp", "∪": "cup", "∈": "in",
+    "∅": "emptyset", "α": "alpha", "β": "beta", "θ": "theta", "λ": "lambda", "φ": "phi", "ω": "omega",
+}  # fmt: skip
+_UNICODE = str.maketrans({symbol: f"\\{name} " for symbol, name in _SYMBOLS.items()} | {"⟨": "(", "⟩": ")"})
+_REALS = r"(-\\infty,\\infty)"
+
+Rewrites = list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
+
+
+def _compile(*rewrites: tuple[str, str | Callable[[re.Match[str]], str]]) -> Rewrites:
+    return [(re.compile(pattern), replacement) for pattern, replacement in rewrites]
+
+
+def _unwrap_text(command: re.Match[str]) -> str:
+    """Words keep a text command, which tells them from a product of variables."""
+    content = command["content"].strip()
+    is_prose = not re.match(r"\\(?:math|bold|boxed|operator)", command[0])
+    is_words = re.fullmatch(r"[A-Za-z][A-Za-z .'/-]*", content) and content not in ("i", "e", "and", "or")
+    if is_words and not re.fullmatch(FUNCTIONS, content) and (is_prose or command[0].startswith("\\mathrm")):
+        return f"\\text{{{content}}}"
+    return f" {content} "
+
+
+_LAYOUT = _compile(
+    (r"\\\\(?=frac|dfrac|sqrt|pi\b|text|left|right)", r"\\"),
+    (r"\\\\(?:\[\d+\w\w\])?", r" \\newline "),
+    (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\!", ""),
+    (r"\\[,;: ]|\\q?quad(?![a-zA-Z])|~|\\[()\[\]]|(?<!\\)\$|`", " "),
+    (r"\s+", " "),
+    (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
+    (r"\*\*", ""),
+    (rf"{TEXT_COMMAND} ?\{{(?P<content>(?:[^{{}}]|\{{[^{{}}]*\}})*+)\}}", _unwrap_text),
+)
+_NOTATION = _compile(
+    (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"\{([^{}]+)\\over ([^{}]+)\}|^([^{}]+)\\over ([^{}]+)$", r"\\frac{\1\3}{\2\4}"),
+    (r"\\(le|ge|ne)q(?:slant)?(?![a-z])", r"\\\1"),
+    (r"<=|>=|!=(?<!\d!=)|\\[lg]t\b", lambda sign: _RELATIONS[sign[0]]),
+    (r"\+/-", r"\\pm "),
+    (r"\\times(?![a-z])|\*", r"\\cdot "),
+    (r"\\langle", "("),
+    (r"\\rangle", ")"),
+    (r"\\[lr]?vert(?![a-z])|\\mid(?![a-z])", "|"),
+    (r"\\lbrace", r"\\{"),
+    (r"\\rbrace", r"\\}"),
+    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
+    (r"\\%|(?:\\text\{)?\bper ?cent\b\}?", "%"),
+    (r"\\(?:euro|pounds)\b", r"\\$"),
+    (rf"(?<!\\)[{CURRENCY}]", r"\\$"),
+    (rf"(?<![\\a-zA-Z])({FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
+    (r"(?i:\\text\{infinity\}|(?<![\\a-z])inf(?:inity)?\b)", r"\\infty "),
+    (r"(?<![\w})])(?<![\w})] )\+ ?(?=\\infty)", ""),
+    (r"\\mathbb ?(?:\{R\}|R)|(?i:(?:\\text\{all real numbers\}|all real numbers))", _REALS),
+    (
+        r"\\varnothing|\\\{ ?\\\}|(?i:(?:\\text\{)?(?:no (?:real )?solutions?|(?:the )?empty set)\}?)",
+        r"\\emptyset",
+    ),
+    (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
+    (r",? ?\b(?:and|or)\b|;|\\(?:lor|vee)\b", ", "),
+    (
+        r"\\(begin|end)\{(?:[pb]|small)?matrix\}|\\(begin)\{array\}\{[lcr| ]*\}|\\(end)\{array\}",
+        r"\\\1\2\3{matrix}",
+    ),
+    (r"[(\[] ?(\\begin\{matrix\}.*\\end\{matrix\}) ?[)\]]", r"\1"),
+    (r"(\\sqrt(?:\[\d+\])?|\^) *\(((?:[^()]|\([^()]*\))*+)\)", r"\1{\2}"),
+    (r"(\\sqrt(?:\[\d+\])?|\^) *(-?\d+(?:\.\d+)?|[a-zA-Z]|\\pi)", r"\1{\2}"),
+    (r"\\frac *(\w|\\pi)", r"\\frac{\1}"),
+    (r"(\\frac *\{(?:[^{}]|\{[^{}]*\})*+\}) *(\w|\\pi)", r"\1{\2}"),
+    (r"_ ?(\d+|[a-zA-Z])", r"_{\1}"),
+    (r"(?<![\d.])(\d+) +(\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
+    (rf"(?:\\text\{{| )({'|'.join(SCALES)})\b\}}?", lambda scale: f"\\cdot {SCALES[scale[1]]}"),
+    (r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)", lambda grouped: grouped[0].replace(" ", "")),
+)
+_RELATIONS = {"<=": "\\le ", ">=": "\\ge ", "!=": "\\ne ", "\\lt": "<", "\\gt": ">"}
+_GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+# A space matters only inside words, after a command's name, between digits, and before a unit.
+_IDLE_SPACE = re.compile(r" (?![a-zA-Z\d])|(?<![a-zA-Z\d}]) |(?<=[a-zA-Z}]) (?=\d)")
+
+
+def tidy(answer: str) -> str:
+    text = fold_unicode(answer.replace("ℝ", "\\mathbb{R}")).translate(_UNICODE)
+    text = _rewrite(_LAYOUT, text).strip(" .,")
+    if re.fullmatch(r"(?:\\text\{)?[A-Za-z -]+\}?", text):
+        words = text.removeprefix("\\text{").removesuffix("}")
+        digits = re.sub(r"^(?:negative|minus) ", "-", words_to_digits(words.lower()))
+        text = digits if re.match(r"-?\d", digits) else text
+    text = " ".join(_rewrite(_NOTATION, text).split())
+    depth = list(_depths(text, "([", ")]"))
+    is_set = "\\{" in text
+    text = _GROUPED.sub(lambda run: run[0] if depth[run.start()] or is_set else run[0].replace(",", ""), text)
+    return _IDLE_SPACE.sub("", text).strip(" .,")
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """Like `re.split` with one group: the parts, with the separators between them."""
+    depth = list(_depths(text.replace("\\begin", "(begin").replace("\\end", ")end"), "([{", ")]}"))
+    parts, start = [], 0
+    for found in re.finditer(separator, text):
+        if depth[found.start()] == 0:
+            parts += [text[start : found.start()].strip(), found[0]]
+            start = found.end()
+    return [*parts, text[start:].strip()]
+
+
+def is_one_group(text: str) -> bool:
+    """`(1,2]` is, and `(a+1)(b+2)` is not."""
+    depth = list(_depths(text, "([{", ")]}"))
+    return len(text) > 2 and all(depth[:-1]) and depth[-1] == 0
+
+
+def _depths(text: str, openings: str, closings: str) -> Iterator[int]:
+    depth = 0
+    for character in text:
+        depth += (character in openings) - (character in closings)
+        yield depth
+
+
+def _rewrite(rewrites: Rewrites, text: str) -> str:
+    for pattern, replacement in rewrites:
+        text = pattern.sub(replacement, text)
+    return text

@@ -1,0 +1,122 @@
+"""Numbers as people and models write them, read exactly."""
+
+import re
+import unicodedata
+from decimal import Context, Decimal, Inexact
+from fractions import Fraction
+from typing import NamedTuple
+
+from judge.rules.number_words import SCALES
+
+CURRENCY = "$€£¥₹₩₽¢"
+TEXT_COMMAND = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf)|mbox|boldsymbol|boxed|operatorname)"
+
+_LOOK_ALIKES = str.maketrans(dict.fromkeys("−–‐‑‒﹣", "-") | {"⁄": "/", "∕": "/", "\u200b": "", "\ufeff": ""})
+_SUPERSCRIPTS = re.compile("[⁺⁻⁰¹²³⁴-⁹ⁿ]+")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_OTHER_DIGIT = re.compile(r"(?![0-9])\d")
+_THIN_GROUP = re.compile(r"(?<=\d)(?:,\\! *|\{,\} ?|\\[, ]|[\u2009\u202f\xa0'’])(?=\d{3}(?!\d))")
+_LATEX_TO_PLAIN = [
+    (re.compile(pattern), plain)
+    for pattern, plain in [
+        (rf"{TEXT_COMMAND} ?\{{([^{{}}]*)\}}", r"\1"),
+        (r"\\[,;:! ]|\\(?:q?quad|left|right|displaystyle)\b|\\[()\[\]]", " "),
+        (r"\\([$%])", r"\1"),
+        (r"\\(?:euro|pounds)\b", "$"),
+        (r"\^\{?\\circ\}?", "°"),
+        (r"\\(?:times|cdot)\b", "×"),
+        (r"\\approx\b", "≈"),
+        (r"\\[dtc]?frac *(\d|\{[^{}]*\}) *(\d|\{[^{}]*\})", r"\\frac{\1}{\2}"),
+        (r"\\frac\{\{? *(-?[\d.,]+) *\}?\}\{\{? *(-?[\d.,]+) *\}?\}", r" \1/\2"),
+        (r"-  ?(?=-?[\d.,]+/)", "-"),
+    ]
+]
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})++|\d{1,2}(?:,\d\d)++,\d{3}|\d{1,3}(?: \d{3})++(?![/,]\d))(?!\d)|\d++"
+NUMERAL = re.compile(
+    rf"""
+    (?P<minus>(?<![\w)%}}])(?<![\d)%]\ )-(?:\ (?=[{CURRENCY}])|(?<=[=:]\ -)\ |(?<=is\ -)\ )?
+      |(?<![\d)%]\ )\b(?:[Nn]egative|[Mm]inus)\ )?
+    (?:(?P<currency>[{CURRENCY}])\ ?(?P<inner_minus>-)?)?
+    (?:(?P<whole>\d++)(?:\ {{1,2}}|\ and\ )(?=\d{{1,3}}/\d))?
+    (?P<digits>(?:{_DIGITS})(?:\.\d++)?|(?<![\w.])\.\d++)
+    (?:\.?\\(?:overline|bar)\{{(?P<repeating>\d++)\}})?
+    (?:\ ?/\ ?(?P<denominator>-?(?:{_DIGITS})(?:\.\d++)?))?
+    (?:(?:[eE]|\ *[×x*·]\ *10\^[{{(]?)(?P<exponent>[-+]?\d{{1,3}})(?!\d)[}})]?)?
+    (?P<scales>(?:\ +(?:{"|".join(SCALES)})\b)++|(?(currency)[kKMB]|[kK])\b)?
+    (?P<percent>\ *(?:%|per\ ?cent\b))?
+    """,
+    re.VERBOSE,
+)
+_SCALES = SCALES | {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9}
+_MOST_DIGITS = 1000
+
+
+class Number(NamedTuple):
+    value: Fraction
+    percent: bool = False
+
+    def equals(self, other: "Number") -> bool:
+        """25% is both 25 and 0.25, since a question may ask for either."""
+        if self.value == other.value or self.percent == other.percent:
+            return self.value == other.value
+        return self.value == other.value * 100 if self.percent else self.value * 100 == other.value
+
+    def __str__(self) -> str:
+        """One spelling per value: a decimal where one is exact, and otherwise lowest terms."""
+        if self.value.denominator == 1:
+            return str(self.value.numerator)
+        try:
+            exact = Context(prec=_MOST_DIGITS, traps=[Inexact])
+            return f"{exact.divide(Decimal(self.value.numerator), Decimal(self.value.denominator)):f}"
+        except Inexact:
+            return str(self.value)
+
+
+def fold_unicode(text: str) -> str:
+    """Plain signs and digits. Superscripts and fractions become LaTeX, as NFKC would turn 2² into 22."""
+    text = _THIN_GROUP.sub(",\\\\!", text) if "\\" in text or "{" in text or not text.isascii() else text
+    if not text.isascii():
+        text = _SUPERSCRIPTS.sub(lambda run: f"^{{{run[0]}}}", text)
+        text = _VULGAR_FRACTION.sub(
+            lambda part: "\\frac{{{}}}{{{}}}".format(*_nfkc(part[0]).split("⁄")), text
+        )
+        text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), _nfkc(text)).translate(_LOOK_ALIKES)
+    return text.replace(",\\!", "")
+
+
+def plain_text(text: str) -> str:
+    """Text in which `NUMERAL` can find numbers, whatever Unicode or LaTeX they were written in."""
+    text = fold_unicode(text)
+    if "\\" in text:
+        for pattern, plain in _LATEX_TO_PLAIN:
+            text = pattern.sub(plain, text)
+    return text
+
+
+def number_of(numeral: re.Match[str]) -> Number | None:
+    """None for a match of `NUMERAL` that has no value, such as 1/0."""
+    if len(numeral[0]) > _MOST_DIGITS:
+        return None
+    value = _decimal(numeral["digits"])
+    if repeating := numeral["repeating"]:
+        places = len(numeral["digits"].partition(".")[2])
+        value += Fraction(int(repeating), (10 ** len(repeating) - 1) * 10**places)
+    if numeral["denominator"]:
+        if not (denominator := _decimal(numeral["denominator"])):
+            return None
+        value /= denominator
+    if numeral["whole"]:
+        value += int(numeral["whole"])
+    if numeral["exponent"]:
+        value *= Fraction(10) ** int(numeral["exponent"])
+    for scale in (numeral["scales"] or "").split():
+        value *= _SCALES[scale]
+    return Number(-value if numeral["minus"] or numeral["inner_minus"] else value, bool(numeral["percent"]))
+
+
+def _decimal(digits: str) -> Fraction:
+    return Fraction(int(digits)) if digits.isdigit() else Fraction(digits.replace(",", "").replace(" ", ""))
+
+
+def _nfkc(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
