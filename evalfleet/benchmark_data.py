@@ -28,13 +28,11 @@ DATASETS = {
         splits=("train", "test"),
         columns=("question", "answer"),
     ),
-    "math500": Dataset(
-        fetch_name="math-500", hub_id="HuggingFaceH4/MATH-500", columns=("problem", "solution", "answer")
-    ),
+    "math500": Dataset(fetch_name="math-500", hub_id="HuggingFaceH4/MATH-500", columns=("problem",)),
     "math_hard": Dataset(
         fetch_name="math-hard",
         hub_id="DigitalLearningGmbH/MATH-lighteval",
-        columns=("problem", "solution"),
+        columns=("problem",),
         only_level="Level 5",
     ),
 }
@@ -42,23 +40,16 @@ DATASETS = {
 
 def load_split(dataset: str, split: str) -> Iterator[Row]:
     path = local_path(dataset, split)
+    fetch = f"Run `evalfleet fetch {DATASETS[dataset].fetch_name}` on a machine with internet"
     if path is None:
-        return load_from_hub(dataset, split)
+        return load_from_hub(dataset, split, f"{fetch}, with EVALFLEET_DATA_DIR set there and here.")
     if not has_local_split(dataset, split):
-        raise BadInput(
-            f"EVALFLEET_DATA_DIR is set, but {path} does not exist. Run "
-            f"`evalfleet fetch {DATASETS[dataset].fetch_name}` on a machine with internet, "
-            "or unset the variable to use the hub."
-        )
+        raise BadInput(f"EVALFLEET_DATA_DIR is set, but {path} does not exist. {fetch}, or unset it.")
     return read_rows(path, DATASETS[dataset].columns)
 
 
-def load_from_hub(dataset: str, split: str) -> Iterator[Row]:
+def load_from_hub(dataset: str, split: str, offline_cure: str) -> Iterator[Row]:
     about = DATASETS[dataset]
-    offline_cure = (
-        f"Run `evalfleet fetch {about.fetch_name}` on a machine with internet, and set EVALFLEET_DATA_DIR "
-        "to the folder that it fills."
-    )
     rows = read_hub_rows(about.hub_id, about.config, split, about.columns, offline_cure)
     return (row for row in rows if about.only_level is None or row.get("level") == about.only_level)
 

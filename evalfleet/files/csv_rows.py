@@ -2,6 +2,7 @@
 
 import csv
 import re
+import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from itertools import islice
 
 from evalfleet.errors import BadInput
 from evalfleet.files.encoding import TextFile
-from evalfleet.files.limits import HEADER_WITHIN_ROWS, MAX_ROW_CHARACTERS, too_long
+from evalfleet.files.limits import HEADER_WITHIN_ROWS, MAX_COLUMNS, MAX_ROW_CHARACTERS, too_long
 from evalfleet.files.names import Columns, missing
 from evalfleet.files.row import Row
 from evalfleet.files.table import Line, extent, find_header, header_not_found, rows_under, usual_width
@@ -35,10 +36,24 @@ def read_csv(text: TextFile, columns: Columns, usual_delimiter: str) -> Iterator
     header = find_header(heads[delimiter], columns)
     if header is None:
         raise header_not_found(text.source, heads[delimiter], columns)
-    dialect = _dialect(text, delimiter, header, heads[delimiter])
-    lines = _lines(text, dialect, skip=header[0] - 1)
+    table = [cells for number, cells in heads[delimiter] if number >= header[0]]
+    lines = _lines(text, _dialect(text, delimiter, header, table), skip=header[0] - 1)
+    prefix = f"{text.source}, line"
     cure = f"Put quotes around a value that holds {delimiter!r}, or give the column a name."
-    yield from rows_under(next(lines), lines, f"{text.source}, line", cure)
+    yield from rows_under(next(lines), _unshifted(lines, table, prefix, cure), prefix, cure)
+
+
+def _unshifted(lines: Iterator[Line], table: list[list[str]], prefix: str, cure: str) -> Iterator[Line]:
+    """Where the last column is often empty, an unquoted 1,234 spills into it and not beyond the header."""
+    header, *rows = table
+    last_is_optional = any(extent(cells) < extent(header) for cells in rows)
+    usual_count = max(len(header), statistics.median_low(map(len, rows or [header])))
+    for number, cells in lines:
+        if last_is_optional and len(cells) > usual_count and extent(cells) == extent(header):
+            raise BadInput(
+                f"{prefix} {number}: has {len(cells)} cells, and others have {usual_count}. {cure}"
+            )
+        yield number, cells
 
 
 def _head(text: TextFile, dialect: _Dialect) -> list[Line]:
@@ -49,7 +64,7 @@ def _head(text: TextFile, dialect: _Dialect) -> list[Line]:
         start = 1
         for cells in reader:
             if extent(cells):
-                head.append((start, cells))
+                head.append((start, cells[: MAX_COLUMNS + 1]))
             if len(head) == HEADER_WITHIN_ROWS:
                 break
             start = reader.line_num + 1
@@ -64,8 +79,7 @@ def _fit(head: list[Line], columns: Columns) -> tuple[int, bool, int]:
     return -absent, width > 1, sum(extent(cells) == width for _, cells in head)
 
 
-def _dialect(text: TextFile, delimiter: str, header: Line, head: list[Line]) -> _Dialect:
-    table = [cells for number, cells in head if number >= header[0]]
+def _dialect(text: TextFile, delimiter: str, header: Line, table: list[list[str]]) -> _Dialect:
     spaced = len(header[1]) > 1 and all(cell[:1] == " " for cell in header[1][1:])
     spaced = spaced and all(cells[-1][:1] in (" ", "") for cells in table)
     dialect = _Dialect(delimiter, spaced=spaced)

@@ -23,7 +23,7 @@ _MARKS = {
 _NOT_WINDOWS_1252 = re.compile(
     rb"""[\x81\x8d\x8f\x90\x9d]                             # unassigned
     | [\xc2\xc3][\x80-\xbf] | \xe2[\x80-\xbf]{2}            # UTF-8 in the same file
-    | [\xc0-\xff]{4} | [\x80-\x9f\xa1-\xff]{6}              # Cyrillic, Greek, Chinese, Japanese
+    | [\xc0-\xff]{4} | ([\x80-\xff])(?!\1)[\x80-\xff]{5}       # Cyrillic, Greek, Chinese, Japanese
     | [a-z]{2}[\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]          # Mac Roman: a capital inside a word
     | [a-z][\x82-\x84\x86-\x89][a-z]                        # DOS: punctuation inside a word
     """,
@@ -58,12 +58,19 @@ def _find_encoding(file: BinaryIO, source: str) -> str:
     offset = _first_fault(file, encoding, source)
     if offset is None:
         return encoding
-    if not declared and not any(map(_NOT_WINDOWS_1252.search, _chunks(file))):
+    if not declared and not any(map(_is_not_windows_1252, _chunks(file))):
         return "cp1252"
     expected = encoding.upper().removesuffix("-SIG") if declared else "UTF-8 or Windows-1252"
     raise BadInput(
         f"{source}, line {_line_at(file, offset, encoding)}: not {expected} text. "
         "The file is damaged, mixes encodings or has another one: save it as UTF-8."
+    )
+
+
+def _is_not_windows_1252(chunk: bytes) -> bool:
+    lines = [line for line in chunk.splitlines() if not line.isascii()]
+    return any(
+        _NOT_WINDOWS_1252.search(line) or "\ufffd" not in line.decode(errors="replace") for line in lines
     )
 
 

@@ -12,7 +12,7 @@ from evalfleet.files.limits import MAX_ROW_CHARACTERS, MAX_WHOLE_BYTES, too_larg
 from evalfleet.files.names import Columns, missing
 from evalfleet.files.row import Row
 from evalfleet.files.strict_json import decode
-from evalfleet.files.values import as_text, excerpt, is_blank
+from evalfleet.files.values import as_text, characters, excerpt, is_blank
 
 Placed: TypeAlias = tuple[Any, str]
 """A value and where it is."""
@@ -24,12 +24,15 @@ _SPANS_LINES = re.compile(rf"[{_PADDING}]*(\[|\{{[ \t]*\n)")
 
 
 def read_json(text: TextFile, columns: Columns, *, is_document: bool) -> Iterator[Row]:
-    values = _in_document(text) if is_document or _SPANS_LINES.match(text.read(4096)) else _on_lines(text)
+    is_document = is_document or bool(_SPANS_LINES.match(text.read(4096)))
+    values = _in_document(text) if is_document else _on_lines(text)
     first = list(islice(values, 2))
     inner = _rows_within(first[0][0], columns) if len(first) == 1 else None
     if inner is not None:
         first = [(value, f"{text.source}, item {number}") for number, value in enumerate(inner, 1)]
     for value, where in chain(first, values):
+        if is_document and characters(value) > MAX_ROW_CHARACTERS:
+            raise too_long(where)
         if type(value) is not dict:
             raise BadInput(f'{where}: expected an object, {{"name": ...}}, not {excerpt(as_text(value))}.')
         if not all(map(is_blank, value.values())):
@@ -66,11 +69,10 @@ def _in_document(file: TextFile) -> Iterator[Placed]:
             line, counted, item = line + text.count("\n", counted, position), position, item + 1
             where = f"{file.source}, line {line}" + (f", item {item}" if on_one_line else "")
             value, end = decode(text, position, where)
-            following = _skip(text, end)
-            if end - position > MAX_ROW_CHARACTERS and (item > 1 or following < len(text)):
-                raise too_long(where)
             yield value, where
-            position = _skip(text, following + 1) if text.startswith(",", following) else following
+            position = _skip(text, end)
+            if text.startswith(",", position):
+                position = _skip(text, position + 1)
         if in_array:
             raise JSONDecodeError("The list is never closed", text, len(text.rstrip()))
     except JSONDecodeError as error:

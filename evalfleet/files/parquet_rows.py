@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from evalfleet.errors import BadInput
 from evalfleet.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, too_deep, too_long, too_wide
 from evalfleet.files.row import Row
-from evalfleet.files.values import Unreadable, is_blank, nests_too_deep, typed_number
+from evalfleet.files.values import Unreadable, characters, is_blank, nests_too_deep, typed_number
 
 BATCH_ROWS = 256
 
@@ -38,7 +38,7 @@ def rows_of_batches(batches: Iterable[Any], source: str) -> Iterator[Row]:
             cells = {name: _plain(value) for name, value in zip(names, values, strict=True)}
             if nests_too_deep(cells):
                 raise too_deep(where)
-            if _characters(cells) > MAX_ROW_CHARACTERS:
+            if characters(cells) > MAX_ROW_CHARACTERS:
                 raise too_long(where)
             if not all(map(is_blank, values)):
                 yield Row(cells, where)
@@ -69,9 +69,3 @@ def _plain(value: Any) -> Any:
         except UnicodeDecodeError:
             return Unreadable(f"<{len(value)} bytes>", "holds binary data. Expected text.")
     return str(value)
-
-
-def _characters(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str) else 1

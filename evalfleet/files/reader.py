@@ -60,7 +60,7 @@ def checked(rows: Iterable[Row], source: str, columns: Columns) -> Iterator[Row]
         if tuple(row) != headers:
             headers = tuple(row)
             if absent := missing(headers, columns):
-                raise BadInput(f"{row.where}: {no_such_column(absent[0], headers)}")
+                raise no_such_column(row.where, absent[0], headers)
         yield row
     if headers is None:
         raise BadInput(f"{source}: has no rows.")

@@ -72,7 +72,7 @@ class Row(Mapping[str, Any]):
         try:
             value = self[name]
         except KeyError:
-            raise BadInput(f"{self.where}: {no_such_column([name], list(self))}") from None
+            raise no_such_column(self.where, [name], list(self)) from None
         if value is None:
             raise BadInput(f"{self.where}: {name!r} is null. Fill it in, or remove the row.")
         return value

@@ -29,7 +29,7 @@ def header_not_found(source: str, head: Sequence[Line], columns: Columns) -> Bad
         return BadInput(f"{source}: has no rows.")
     number, cells = min([widest, *head], key=lambda line: len(missing(_texts(line[1]), columns)))
     headers = [text for text in _texts(cells) if text.strip()]
-    return BadInput(f"{source}, line {number}: {no_such_column(missing(headers, columns)[0], headers)}")
+    return no_such_column(f"{source}, line {number}", missing(headers, columns)[0], headers)
 
 
 def rows_under(header: Line, lines: Iterable[Line], prefix: str, too_many_cells: str) -> Iterator[Row]:

@@ -69,6 +69,12 @@ def nests_too_deep(value: Any) -> bool:
     return True
 
 
+def characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 1
+
+
 def excerpt(text: str) -> str:
     """Enough of a user's text to recognise it in a message."""
     return repr(text if len(text) <= 40 else text[:40] + "...")

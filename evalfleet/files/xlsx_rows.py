@@ -25,6 +25,9 @@ from evalfleet.files.xlsx_cells import cell_value
 _ROWS_IN_A_SHEET = 1_048_576
 _NOT_CALCULATED = "is a formula with no stored result. Open the file in a spreadsheet and save it again."
 
+# It warns about styles and extensions that saving would lose, and we save nothing.
+warnings.filterwarnings("ignore", module="openpyxl")
+
 
 def read_xlsx(file: BinaryIO, source: str, columns: Columns) -> Iterator[Row]:
     try:
@@ -63,8 +66,7 @@ def _rows(file: BinaryIO, source: str, columns: Columns) -> Iterator[Row]:
 
 
 def _open(file: BinaryIO, *, results: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
-        return openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
+    return openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
 
 
 def _cells(sheet: Any) -> Iterator[tuple[int, Any]]:

@@ -1,0 +1,174 @@
+"""Your own questions, from a file or a hub dataset, with no code."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from evalfleet.errors import BadInput
+from evalfleet.files import Row, read_rows, read_text
+from evalfleet.files.choices import AnswerKind, Choices, answer_letters, lettered_columns, read_choices
+from evalfleet.files.hub_rows import read_hub_rows
+from evalfleet.files.names import MissingColumn, fold
+from evalfleet.files.template import fill, placeholders, with_line_breaks
+from evalfleet.files.values import as_text
+from evalfleet.option_marks import Mark
+from evalfleet.options import Name, Options
+from evalfleet.task import Sample, Task
+
+QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")
+ANSWER_NAMES = (
+    "answer",
+    "reference",
+    "target",
+    "label",
+    "gold",
+    "expected",
+    "ground_truth",
+    "answer_key",
+    "correct_answer",
+    "final_answer",
+)
+ANSWER_NAMES_IF_NO_OTHER = ("solution", "output")
+CHOICES_NAMES = ("choices", "options")
+CHOICE_TEMPLATE = "{question}\n\n{choices}\n\nEnd your reply with the letter of the right choice: Answer: X"
+
+_NUMBER = r"-?(?:0|[1-9][0-9]*(?:,[0-9]{3})*)(?:\.[0-9]+)?"
+_AFTER_WORKING = re.compile(rf"(?:^|\n)#### *({_NUMBER})\s*\Z")
+
+# What these options select is compared on resuming, as the samples.
+_OPERATIONAL = Mark.OPERATIONAL
+
+
+class CustomOptions(Options):
+    """Your dataset"""
+
+    dataset: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
+    """A dataset on the hub, or a folder laid out like one, in place of --local-data-path."""
+    dataset_config: Annotated[Name | None, _OPERATIONAL] = None
+    """Its configuration, if it has several."""
+    split: Annotated[Name, _OPERATIONAL] = "test"
+    """Its split."""
+    question_field: Annotated[Name | None, _OPERATIONAL] = None
+    """The column of the question. Default: the one with a usual name."""
+    answer_field: Annotated[Name | None, _OPERATIONAL] = None
+    """The column of the right answer. Default: the one with a usual name."""
+    choices_field: Annotated[list[Name], _OPERATIONAL] = []  # noqa: RUF012
+    """The column that lists the choices, or a column for each. Default: those with usual names."""
+    answer_kind: Annotated[AnswerKind | None, _OPERATIONAL] = None
+    """How an answer names its choice; an index counts from 0 or from 1. Default: the only way that fits."""
+    prompt_template: Annotated[str | None, Field(min_length=1, max_length=100_000), _OPERATIONAL] = None
+    """The prompt, with {question}, {choices} and any other {column}."""
+    prompt_template_path: Annotated[Path | None, _OPERATIONAL] = None
+    """A text file that holds the prompt template."""
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        if bool(self.local_data_path) == bool(self.dataset):
+            raise ValueError("give either --local-data-path FILE or --dataset NAME")
+        if self.prompt_template and self.prompt_template_path:
+            raise ValueError("give either --prompt-template or --prompt-template-path")
+        return self
+
+
+class Custom(Task[CustomOptions]):
+    """Your own questions, from a file or a hub dataset."""
+
+    name = "custom"
+    options_class = CustomOptions
+    fitting_grader = "exact"
+
+    def load(self) -> Iterator[Sample]:
+        options, template = self.options, self.template()
+        rows = self.read(needs_question=not template or "question" in map(fold, placeholders(template)))
+        answer = options.answer_field or usual_column(
+            rows[0], "answer", ANSWER_NAMES, ANSWER_NAMES_IF_NO_OTHER
+        )
+        columns = options.choices_field or choice_columns(rows[0])
+        template = template or (CHOICE_TEMPLATE if columns else "{question}")
+        check_template(template, rows[0], answer, columns)
+        choices = [read_choices(row, columns) if columns else Choices(()) for row in rows]
+        if columns:
+            references = answer_letters(rows, answer, choices, options.answer_kind)
+            self.fitting_grader = "choice"
+        else:
+            references = [final_answer(row.text(answer)) for row in rows]
+            if all(re.fullmatch(_NUMBER, reference.strip()) for reference in references):
+                self.fitting_grader = "number"
+        for index, (row, reference, offered) in enumerate(zip(rows, references, choices, strict=True)):
+            prompt = self.render(template, row, offered)
+            yield Sample(id=str(index), input=prompt, reference=reference, choices=offered.texts)
+
+    def grader_name(self) -> str:
+        return self.options.grader or self.fitting_grader
+
+    def template(self) -> str | None:
+        if path := self.options.prompt_template_path:
+            return read_text(path).removesuffix("\n")
+        return self.options.prompt_template and with_line_breaks(self.options.prompt_template)
+
+    def read(self, *, needs_question: bool) -> list[Row]:
+        options = self.options
+        question = [options.question_field or QUESTION_NAMES] if needs_question else []
+        required = [*question, options.answer_field or ANSWER_NAMES + ANSWER_NAMES_IF_NO_OTHER]
+        try:
+            if options.local_data_path:
+                return list(read_rows(options.local_data_path, required))
+            cure = "Save it as a file on a machine with internet, and use --local-data-path."
+            return list(
+                read_hub_rows(str(options.dataset), options.dataset_config, options.split, required, cure)
+            )
+        except MissingColumn as error:
+            raise BadInput(f"{error} Name yours with --question-field and --answer-field.") from None
+
+    def render(self, template: str, row: Row, choices: Choices) -> str:
+        def value_of(name: str) -> str:
+            if fold(name) == "question":
+                return row.text(self.options.question_field or usual_column(row, "question", QUESTION_NAMES))
+            if fold(name) == "choices" and choices.texts:
+                return choices.lettered()
+            return as_text(row[name]) if row.filled(name) else ""
+
+        return fill(template, value_of)
+
+
+def usual_column(row: Row, role: str, *ranks: tuple[str, ...]) -> str:
+    """The one column with a usual name for the role, from the first rank that has any."""
+    found = next((found for names in ranks if (found := [name for name in names if name in row])), [])
+    if len(found) > 1:
+        either = " or ".join(map(repr, found))
+        raise BadInput(f"{row.where}: the {role} could be in {either}. Say which with --{role}-field.")
+    return found[0] if found else ""
+
+
+def choice_columns(row: Row) -> list[str]:
+    column = usual_column(row, "choices", CHOICES_NAMES)
+    return [column] if column else lettered_columns(row)
+
+
+def final_answer(answer: str) -> str:
+    """A worked answer in GSM8K's style ends with `#### 18`."""
+    return ending[1] if (ending := _AFTER_WORKING.search(answer)) else answer
+
+
+def check_template(template: str, row: Row, answer: str, choices: list[str]) -> None:
+    names = placeholders(template)
+    folded = set(map(fold, names))
+    if not names:
+        raise BadInput("The prompt template has no {question}. For a file, use --prompt-template-path.")
+    for name in names:
+        cure = f"To keep it as text, write {{{{{name}}}}}."
+        if fold(name) == fold(answer):
+            raise BadInput(f"The prompt template's {{{name}}} would show the model the answer. {cure}")
+        if name not in row and fold(name) != "question" and not (choices and fold(name) == "choices"):
+            raise BadInput(f"The prompt template's {{{name}}} is none of the columns {list(row)}. {cure}")
+    if choices and folded.isdisjoint(["choices", fold(choices[0])]):
+        raise BadInput("The questions have choices, but the prompt template has no {choices}. Add it.")
+
+
+if __name__ == "__main__":
+    from cluster.cli import run_task
+
+    run_task("custom")
