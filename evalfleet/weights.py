@@ -111,9 +111,24 @@ def _identify_folder(folder: Path, revision: str | None) -> dict[str, str]:
         _check_writes_text(str(folder), _read_config(folder / "config.json"))
         if not _matching(folder, _WEIGHTS):
             raise BadInput(f"{folder} has no weights (*.safetensors). {cure}")
+        _check_shards(folder)
         return {"name": str(folder), "files": digest_files(_matching(folder, _MODEL_FILES))}
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror}. {cure}") from None
+
+
+def _check_shards(folder: Path) -> None:
+    """A checkpoint that is still being written or copied lacks some."""
+    try:
+        shards = set(
+            json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
+        )
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return
+    missing = sorted(shard for shard in shards if not (folder / shard).exists())
+    # A single file is read in preference to the index, which an earlier save may have left.
+    if missing and not (folder / "model.safetensors").exists():
+        raise BadInput(f"{folder} lacks {missing[0]}, which its index names. Copy or save the model again.")
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:

@@ -15,6 +15,7 @@ from evalfleet.errors import BadInput, TransientError, describe
 from evalfleet.serving import OnCluster
 
 _CPU_CACHE_BYTES = 2 << 30
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 _MEMORY_CURE = (
     "Free the device, or use a smaller model, a lower --max-model-len, --dtype bfloat16 or "
@@ -101,6 +102,6 @@ def cpu_threads(choice: OnCluster) -> int:
     with suppress(AttributeError):
         limits.append(len(os.sched_getaffinity(0)))
     with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
         limits.append(math.ceil(quota / period))
     return max(1, int(min(limits)) // choice.replicas)
