@@ -8,7 +8,7 @@ from pathlib import Path
 _LANDMARKS = {
     "tasks": "gsm8k.py",
     "cluster": "local_ray.py",
-    "deployments": "judge.py",
+    "deployments": "serve_apps.py",
     "judge": "graders.py",
 }
 

@@ -45,6 +45,18 @@ class RunSpec(Stored):
         return digest(self.generation_settings)
 
 
+def model_settings(models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Identities as flat settings, such as `model` and `model_revision`. A folder's name is not one."""
+    settings = {}
+    for role, identity in models.items():
+        for field, value in identity.items():
+            if field != "name":
+                settings[f"{role}_{field}"] = value
+            elif "files" not in identity:
+                settings[role] = value
+    return settings
+
+
 def differences(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     names = dict.fromkeys([*first, *second])
     return {

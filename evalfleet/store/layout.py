@@ -61,6 +61,17 @@ def read_part(folder: Folder, name: str, columns: Sequence[str] | None = None) -
             yield part.read_row_group(index, columns=wanted, use_threads=False)
 
 
+def is_whole(folder: Folder, name: str) -> bool:
+    """Fetches first and decodes after, so that an outage of the store is not taken for damage."""
+    content = pa.BufferReader(folder.read(name) or b"")
+    try:
+        for _ in pq.ParquetFile(content, page_checksum_verification=True).iter_batches(1024):
+            pass
+    except (pa.ArrowInvalid, OSError):
+        return False
+    return True
+
+
 def read_samples(folder: Folder, columns: Sequence[str] | None = None) -> pa.Table | None:
     """Every stored row, or None if there is none yet."""
     for _ in range(10):

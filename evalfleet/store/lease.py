@@ -1,0 +1,129 @@
+"""One live writer to a run's folder."""
+
+import fcntl
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from evalfleet.errors import BadInput, Halt
+from evalfleet.store.folder import Folder
+
+_LEASE = "lease.json"
+_RENEW_EVERY_S = 5
+LAPSES_AFTER_S = 30
+"""For a writer on another host, whose process cannot be looked up."""
+
+
+def is_live(folder: Folder) -> bool:
+    return _is_alive(_holder(folder))
+
+
+class Lease:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._token = uuid.uuid4().hex
+        self._renewed = -float("inf")
+        self._mutex = threading.Lock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with _local_lock(self._folder):
+            if _is_alive(holder := _holder(self._folder)):
+                raise _taken(self._folder, holder)
+            self._write()
+            if not self._folder.is_local:
+                # S3 has no locks. Of two writers that start together, the later write wins.
+                time.sleep(0.5)
+            if (holder := _holder(self._folder)).get("token") != self._token:
+                raise _taken(self._folder, holder)
+            released = threading.Event()
+            renewer = threading.Thread(target=self._keep, args=(released,), daemon=True)
+            renewer.start()
+            try:
+                yield
+            finally:
+                released.set()
+                renewer.join(timeout=2)
+                with suppress(OSError):
+                    if _holder(self._folder).get("token") == self._token:
+                        self._folder.delete(_LEASE)
+
+    def confirm(self) -> None:
+        """Called before each write: a writer that was cut off for long may have been replaced."""
+        with self._mutex:
+            if time.time() - self._renewed < _RENEW_EVERY_S:
+                return
+            if _holder(self._folder).get("token") != self._token:
+                raise Halt(f"Another run has taken over {self._folder.location}, or it was deleted.")
+            self._write()
+
+    def _keep(self, released: threading.Event) -> None:
+        while not released.wait(1):
+            with suppress(OSError, Halt):
+                self.confirm()
+
+    def _write(self) -> None:
+        now = time.time()
+        holder = {
+            "token": self._token,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "renewed": now,
+        }
+        self._folder.write(_LEASE, json.dumps(holder).encode())
+        self._renewed = now
+
+
+def _holder(folder: Folder) -> dict[str, Any]:
+    try:
+        return dict(json.loads(folder.read(_LEASE) or b"{}"))
+    except ValueError:
+        return {}
+
+
+def _is_alive(holder: dict[str, Any]) -> bool:
+    if not holder:
+        return False
+    if holder["host"] != socket.gethostname():
+        return bool(time.time() - holder["renewed"] < LAPSES_AFTER_S)
+    try:
+        process = psutil.Process(holder["pid"])
+        return bool(abs(process.create_time() - holder["started"]) < 2 and process.status() != "zombie")
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _taken(folder: Folder, holder: dict[str, Any]) -> BadInput:
+    who = f" (process {holder['pid']} on {holder['host']})" if holder else ""
+    elsewhere = holder and holder["host"] != socket.gethostname()
+    return BadInput(
+        f"Another run is live in {folder.location}{who}. Stop it, or give another --output-dir."
+        + (f" If it has died, its lease lapses within {LAPSES_AFTER_S} seconds." if elsewhere else "")
+    )
+
+
+@contextmanager
+def _local_lock(folder: Folder) -> Iterator[None]:
+    """Settles the race between two processes that both find no lease."""
+    if not folder.is_local:
+        yield
+        return
+    Path(folder.location).mkdir(parents=True, exist_ok=True)
+    with Path(folder.path(".lock")).open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _taken(folder, _holder(folder)) from None
+        except OSError:
+            pass  # Some shared file systems have no locks. The lease still holds there.
+        yield

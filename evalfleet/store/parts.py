@@ -1,0 +1,72 @@
+"""Writing Parquet parts, and replacing many by one without ever showing a row twice."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalfleet.store.folder import Folder
+from evalfleet.store.layout import COMPACTED, SAMPLES, part_names, read_part
+
+_SETTINGS = {"compression": "zstd", "compression_level": 1, "write_page_checksum": True}
+_ROW_GROUP_BYTES = 8 << 20
+
+
+class PartSeries:
+    def __init__(self, folder: Folder, under: str) -> None:
+        self._folder = folder
+        self._prefix = f"{under}/part-{uuid.uuid4().hex[:8]}"
+        self._count = 0
+
+    def write(self, table: pa.Table) -> None:
+        """After a failure the name is used again, in case the write landed all the same."""
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, **_SETTINGS)
+        self._folder.write(f"{self._prefix}-{self._count:06d}.parquet", sink.getvalue())
+        self._count += 1
+
+
+def slices(folder: Folder, under: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    for name in part_names(folder, under):
+        yield from read_part(folder, name, columns)
+
+
+def compact(folder: Folder, schema: pa.Schema, keep: Callable[[pa.Table], pa.Table] | None = None) -> None:
+    """Makes `samples/` one file. A crash at any point is put right by `finish_compaction`."""
+    finish_compaction(folder)
+    tables = slices(folder, SAMPLES)
+    with folder.writing(COMPACTED) as file, pq.ParquetWriter(file, schema, **_SETTINGS) as writer:
+        for row_group in _regroup(map(keep, tables) if keep else tables):
+            writer.write_table(_in_sample_order(row_group))
+    finish_compaction(folder)
+
+
+def finish_compaction(folder: Folder) -> None:
+    if folder.exists(COMPACTED):
+        for name in folder.names(SAMPLES):
+            if name.endswith(".parquet"):
+                folder.delete(name)
+        folder.move(COMPACTED, f"{SAMPLES}/samples-{uuid.uuid4().hex[:8]}.parquet")
+
+
+def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    size = 0
+    for table in tables:
+        held.append(table)
+        size += table.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _in_sample_order(table: pa.Table) -> pa.Table:
+    """Shorter ids first, which puts numbered ones in numeric order."""
+    import pyarrow.compute as pc
+
+    ids = table["sample_id"]
+    keys = pa.Table.from_arrays([pc.utf8_length(ids), ids, table["repeat"]], ["length", "id", "repeat"])
+    return table.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
