@@ -1,0 +1,65 @@
+"""Finding a task by name, and a user's own class by `module:Name`."""
+
+import sys
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from evalfleet.errors import BadInput, describe
+from evalfleet.task import Task
+
+_OUR_PACKAGES = ("tasks", "cluster", "deployments", "judge", "evalfleet")
+
+local_modules: list[ModuleType] = []
+"""The user's modules from the current folder. Other nodes may lack them, so they travel with the task."""
+
+
+def registered_tasks() -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group="evalfleet.tasks")}
+
+
+def find_task(name: str) -> type[Task[Any]]:
+    if ":" in name:
+        found = import_object(name)
+    elif name in (registered := registered_tasks()):
+        found = _import(registered[name])
+    else:
+        raise BadInput(
+            f"Unknown task {name!r}. Give one of {', '.join(sorted(registered))}, or module:Class."
+        )
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise BadInput(f"{name} is not a subclass of evalfleet.Task.")
+    if found.__abstractmethods__ or not hasattr(found, "name"):
+        raise BadInput(f"{name} needs a `name` and a `load` method.")
+    return found
+
+
+def import_object(reference: str) -> Any:
+    here = Path.cwd()
+    package = reference.partition(":")[0].partition(".")[0]
+    if package in _OUR_PACKAGES:
+        ours = Path(str(getattr(find_spec(package), "origin", ""))).parent
+        for path in (here / f"{package}.py", here / package):
+            if path.exists() and path != ours:
+                raise BadInput(f"{path} has the name of evalfleet's own package '{package}'. Rename it.")
+    if str(here) not in sys.path:
+        sys.path.append(str(here))
+    before = set(sys.modules)
+    found = _import(reference)
+    for name in sys.modules.keys() - before:
+        top, module = name.partition(".")[0], sys.modules[name]
+        file = Path(getattr(module, "__file__", None) or "/")
+        if top not in _OUR_PACKAGES and (file == here / f"{top}.py" or file.is_relative_to(here / top)):
+            local_modules.append(module)
+    return found
+
+
+def _import(reference: str) -> Any:
+    module, _, name = reference.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except Exception as error:
+        raise BadInput(f"Cannot load {reference}: {describe(error)}") from None

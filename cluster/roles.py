@@ -1,0 +1,100 @@
+"""From the choice of a model, for any role, to its identity and to a connector for the shards.
+
+Each kind imports its own machinery, so that a run starts only what it needs.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cluster.console import say
+from evalfleet.errors import BadInput
+from evalfleet.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
+
+# Engine arguments that change speed or memory use alone. Any other, such as quantization, is a new model.
+_TUNING_ARGS = {
+    "block_size",
+    "cpu_offload_gb",
+    "download_dir",
+    "enable_chunked_prefill",
+    "enable_prefix_caching",
+    "enforce_eager",
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_model_len",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+}
+
+
+@dataclass(frozen=True)
+class Role:
+    choice: ModelChoice
+    identity: dict[str, Any]
+    """What makes it this model and no other. Never an address."""
+
+
+def resolve(choices: Mapping[str, ModelChoice], max_cost: float | None) -> dict[str, Role]:
+    for choice in choices.values():
+        if max_cost and isinstance(choice, OnApi) and choice.price is None:
+            raise BadInput(
+                f"--max-cost needs the price of {choice.name}. "
+                f"Give --price {choice.name}=PROMPT,COMPLETION in dollars per million tokens."
+            )
+    return {role: _resolve(choice) for role, choice in choices.items()}
+
+
+def check_reachable(role: Role) -> None:
+    """Everything that can be found wrong before Ray starts."""
+    if isinstance(role.choice, OnServer):
+        _server_models(role.choice)
+    elif isinstance(role.choice, OnApi):
+        from judge.api.access import api_access
+
+        api_access(role.choice)
+
+
+def provide(role: Role, run_id: str) -> AbstractContextManager[Connector]:
+    if isinstance(role.choice, OnServer):
+        from cluster.server_model import ServerConnector
+
+        return nullcontext(ServerConnector.of(role.choice))
+    if isinstance(role.choice, OnApi):
+        from deployments.judge import join_judge
+
+        return join_judge(role.choice, run_id)
+    from deployments.models.pool import use_model
+
+    return use_model(role.choice, role.identity, say)
+
+
+def _resolve(choice: ModelChoice) -> Role:
+    if isinstance(choice, OnCluster):
+        return _resolve_weights(choice)
+    if isinstance(choice, OnServer) and choice.name is None:
+        names = _server_models(choice)
+        if len(names) != 1:
+            found = f"several models ({', '.join(names[:10])})" if names else "no model"
+            raise BadInput(f"{choice.base_url}/models lists {found}. Name yours with --model-path.")
+        choice = replace(choice, name=names[0])
+    return Role(choice, {"name": choice.name})
+
+
+def _resolve_weights(choice: OnCluster) -> Role:
+    from pathlib import Path
+
+    from evalfleet.weights import identify
+
+    identity: dict[str, Any] = {**identify(choice), "dtype": choice.dtype}
+    if shaping := {name: value for name, value in choice.engine_args.items() if name not in _TUNING_ARGS}:
+        identity["engine_args"] = shaping
+    # Replicas start in another working directory, and the hub's main branch may move meanwhile.
+    name = str(Path(choice.name).expanduser().resolve()) if "files" in identity else choice.name
+    return Role(replace(choice, name=name, revision=identity.get("revision")), identity)
+
+
+def _server_models(choice: OnServer) -> list[str]:
+    from cluster.server_model import ServerConnector
+
+    return ServerConnector.of(choice).wait_until_healthy(say)

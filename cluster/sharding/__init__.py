@@ -1,0 +1,1 @@
+"""Spreading samples over Ray tasks, and gathering their rows at the driver."""

@@ -1,0 +1,117 @@
+"""The driver's buffer between the shards and the store."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from cluster.console import say
+from evalfleet.errors import BadInput, ContextOverflow, Halt
+from evalfleet.ledger import Ledger, Tally
+from evalfleet.records import Key, Record, key_of
+from evalfleet.spec import Usage
+from evalfleet.store.writer import RunWriter
+
+T = TypeVar("T")
+
+STORE_PATIENCE_S = 60
+"""How long rows are held in memory while the disk is full or S3 is failing."""
+
+
+class Recorder:
+    def __init__(self, writer: RunWriter, max_cost: float | None) -> None:
+        self.progress = writer.progress
+        self.ledger = Ledger(max_cost, self.progress.committed_usd, save=self._save_reservation)
+        self.failed_verdicts = 0
+        self.is_hurried = False
+        """Set when the run is told to stop: a failing store is then not waited for."""
+        self.has_stored_everything = True
+        self._overflows: list[str] = []
+        self._writer = writer
+        self._rows: list[Record] = []
+        self._generations: dict[Key, Record] = {}
+        self._clock: float | None = None
+        self._writing = asyncio.Lock()
+        self._progress_writes = 0
+        self._failing_since: float | None = None
+
+    def start_clock(self) -> None:
+        self._clock = self._clock or time.monotonic()
+
+    def stop_clock(self) -> None:
+        self._tick()
+        self._clock = None
+
+    def add(self, records: Sequence[Record], usage: Mapping[str, Tally]) -> None:
+        statuses = [record.get("status") for record in records]
+        for record, status in zip(records, statuses, strict=True):
+            if status:
+                self._generations.pop(key_of(record), None)
+                self._rows.append(record)
+                self.failed_verdicts += status == "ungraded" and record["error"] is not None
+                if status == "error" and record["error"].startswith(ContextOverflow.__name__):
+                    self._overflows.append(record["error"])
+            else:
+                self._generations[key_of(record)] = record
+        self.progress.ok += statuses.count("ok")
+        self.progress.ungraded += statuses.count("ungraded")
+        self.progress.errors += statuses.count("error")
+        self.progress.correct += sum(record.get("correct") is True for record in records)
+        for role, tally in usage.items():
+            tally.add_to(self.progress.usage.setdefault(role, Usage()))
+
+    def why_incomplete(self) -> Halt | BadInput:
+        """For a run that was not stopped, but in which samples failed."""
+        if len(self._overflows) == self.progress.done > 0:
+            return BadInput(f"No prompt fits the model's context. {self._overflows[0]}")
+        failed = self.progress.errors + self.failed_verdicts
+        return Halt(f"{failed} of {self._writer.spec.total} samples failed. Resuming tries them again.")
+
+    async def flush(self) -> None:
+        """Raises `Halt` if the store keeps failing."""
+        async with self._writing:
+            rows, self._rows = self._rows, []
+            generations, self._generations = list(self._generations.values()), {}
+            stored_so_far, self.has_stored_everything = self.has_stored_everything, False
+            await self._write(self._writer.write_generations, generations)
+            await self._write(self._writer.write_samples, rows)
+            self.has_stored_everything = stored_so_far
+            await self._write_progress()
+
+    async def _save_reservation(self) -> None:
+        """One write serves every reservation that was made before it began."""
+        seen = self._progress_writes
+        async with self._writing:
+            if self._progress_writes == seen:
+                await self._write_progress()
+            elif self._failing_since is not None:
+                raise Halt(f"Cannot write the budget to {self._writer.folder.location}.")
+
+    async def _write_progress(self) -> None:
+        self._tick()
+        self.progress.committed_usd = self.ledger.committed
+        self._progress_writes += 1
+        await self._write(self._writer.write_progress, self.progress.model_copy(deep=True))
+
+    async def _write(self, write: Callable[[T], None], content: T) -> None:
+        location = self._writer.folder.location
+        while True:
+            try:
+                await asyncio.to_thread(write, content)
+            except OSError as error:
+                if self._failing_since is None:
+                    self._failing_since = time.monotonic()
+                    say(f"Cannot write to {location}: {error}. Trying again for {STORE_PATIENCE_S} s.")
+                if self.is_hurried or time.monotonic() - self._failing_since >= STORE_PATIENCE_S:
+                    raise Halt(f"Cannot write to {location}: {error}") from None
+                await asyncio.sleep(0.5)
+            else:
+                if content:
+                    self._failing_since = None
+                return
+
+    def _tick(self) -> None:
+        if self._clock is not None:
+            now = time.monotonic()
+            self.progress.elapsed_s += now - self._clock
+            self._clock = now

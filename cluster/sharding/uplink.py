@@ -1,0 +1,73 @@
+"""A shard's end of the channel: rows go up in batches, and the run's budget is asked through it."""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+
+from cluster.sharding.channel import Channel
+from cluster.sharding.messages import Grant, Report
+from evalfleet.errors import BadInput, Halt
+from evalfleet.ledger import Metered
+from evalfleet.records import Key, Record, key_of
+
+_GATHER_FOR_S = 0.005
+
+
+class Uplink:
+    def __init__(self, channel: Channel, *, has_budget: bool) -> None:
+        self.models: Mapping[str, Metered] = {}
+        self._channel = channel
+        self._has_budget = has_budget
+        self._report = Report([], 0, {})
+        self._records: dict[Key, Record] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._tickets = itertools.count()
+        self._asked: dict[int, asyncio.Future[None]] = {}
+
+    def store(self, record: Record) -> None:
+        """A verdict that comes quickly replaces its generation before either is sent."""
+        self._records[key_of(record)] = record
+        self.send_soon()
+
+    def free_slot(self) -> None:
+        self._report.freed_slots += 1
+        self.send_soon()
+
+    def halt(self, cause: Halt | BadInput) -> None:
+        self._report.halt = self._report.halt or cause
+        self.send_soon()
+
+    async def reserve(self, usd: float) -> None:
+        if self._has_budget:
+            ticket = next(self._tickets)
+            self._asked[ticket] = asyncio.get_running_loop().create_future()
+            self._report.reservations.append((ticket, usd))
+            self.send_soon()
+            await self._asked[ticket]
+
+    def settle(self, reserved: float, spent: float) -> None:
+        self._report.settlements.append((reserved, spent))
+        self.send_soon()
+
+    def on_grant(self, grant: Grant) -> None:
+        asker = self._asked.pop(grant.ticket)
+        if asker.cancelled():
+            if not grant.refusal:
+                self.settle(grant.usd, 0.0)
+        elif grant.refusal:
+            asker.set_exception(grant.refusal)
+        else:
+            asker.set_result(None)
+
+    def send_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_GATHER_FOR_S, self.send)
+
+    def send(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        report = self._report
+        report.records = list(self._records.values())
+        report.usage = {role: model.take_tally() for role, model in self.models.items()}
+        self._report, self._records, self._timer = Report([], 0, {}), {}, None
+        self._channel.send(report)
