@@ -39,6 +39,14 @@ def kill_all(processes):
             process.kill()
 
 
+def _declare(gpus, accelerator):
+    """GPUs that are only declared are enough for Ray to place replicas and pin them."""
+    return [
+        f"--num-gpus={gpus}",
+        *([f"--labels=ray.io/accelerator-type={accelerator}"] if accelerator else []),
+    ]
+
+
 class Node:
     def __init__(self, arguments, env, log):
         command = [sys.executable, "-m", "cluster.local_ray", "start", "--block", *arguments]
@@ -75,7 +83,7 @@ class Node:
 class RayCluster:
     """`env` is the environment in which a command joins it."""
 
-    def __init__(self, *, dashboard=True, env=None):
+    def __init__(self, *, dashboard=True, env=None, head_gpus=0, head_accelerator=None):
         # Not under pytest's tmp_path: Ray's socket paths have to be short.
         self.folder = Path(tempfile.mkdtemp(prefix="ef-"))
         port, dashboard_port = free_port(), free_port()
@@ -101,13 +109,11 @@ class RayCluster:
             f"--include-dashboard={dashboard}",
             f"--dashboard-port={dashboard_port}",
             "--num-cpus=2",
-            "--num-gpus=0",
+            *_declare(head_gpus, head_accelerator),
         )
 
     def add_node(self, *, gpus=0, accelerator=None):
-        """Its GPUs are only declared, which is enough for Ray to place replicas and pin them."""
-        labels = [f"--labels=ray.io/accelerator-type={accelerator}"] if accelerator else []
-        return self._start(f"--address={self.address}", "--num-cpus=1", f"--num-gpus={gpus}", *labels)
+        return self._start(f"--address={self.address}", "--num-cpus=1", *_declare(gpus, accelerator))
 
     def close(self):
         for node in reversed(self.nodes):

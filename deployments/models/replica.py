@@ -1,0 +1,46 @@
+"""The Serve replica around one engine."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from ray import serve
+
+from deployments.batching import answer_in_groups
+from deployments.engines import Engine
+from deployments.models.claims import retire_if_idle
+from deployments.models.metrics import ReplicaMetrics
+from evalfleet.models import Generation, Request
+from evalfleet.serving import OnCluster
+
+_LOOK_EVERY_S = 2
+
+
+class ModelReplica:
+    async def __init__(  # type: ignore[misc]
+        self, choice: OnCluster, start: Callable[[OnCluster], Awaitable[Engine]], keep_warm_s: float
+    ) -> None:
+        self._engine = await start(choice)
+        self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
+
+    async def generate(
+        self, requests: list[Request]
+    ) -> AsyncIterator[list[tuple[int, Generation | Exception]]]:
+        async for group in answer_in_groups(self._engine.generate, requests):
+            yield group
+
+    async def check_health(self) -> None:
+        await self._engine.check_health()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()
+
+    async def _watch(self, metrics: ReplicaMetrics, keep_warm_s: float) -> None:
+        app = serve.get_replica_context().app_name
+        while True:
+            metrics.export(self._engine.load())
+            # A hiccup of Ray's store must not end the watch.
+            with suppress(Exception):
+                await asyncio.to_thread(retire_if_idle, app, keep_warm_s)
+            await asyncio.sleep(_LOOK_EVERY_S)

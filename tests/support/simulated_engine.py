@@ -1,0 +1,93 @@
+"""A simulated engine for real Serve replicas. Its "model" is a folder that holds its settings."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import ray
+
+from deployments.engines import EngineLoad
+from evalfleet.errors import BadInput, TransientError
+from evalfleet.models import Generation
+
+SIMULATED = {"_EVALFLEET_START_ENGINE": "tests.support.simulated_engine:start"}
+"""Add this to a command's environment."""
+
+
+def simulated_model(folder, *, seconds=0.0, slots=100_000, fails_with=None, weights="1"):
+    """Each answer takes one of `slots` for `seconds`. It answers `write_sums` as `add_up` does."""
+    folder.mkdir(exist_ok=True)
+    settings = {"model_type": "llama", "seconds": seconds, "slots": slots, "fails_with": fails_with}
+    (folder / "config.json").write_text(json.dumps(settings))
+    (folder / "model.safetensors").write_text(weights)
+    return folder
+
+
+def replicas_started(folder):
+    """Each one's pid, node, accelerator and devices."""
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("replica-*.log"))]
+
+
+def replica_of(row):
+    """The pid of the replica that generated a stored row."""
+    return int(row["thinking"])
+
+
+async def start(choice):
+    return SimulatedEngine(Path(choice.name))
+
+
+class SimulatedEngine:
+    def __init__(self, folder):
+        settings = json.loads((folder / "config.json").read_text())
+        if settings["fails_with"]:
+            raise BadInput(settings["fails_with"])
+        self._seconds, self._slots = settings["seconds"], asyncio.Semaphore(settings["slots"])
+        self._dead = folder / f"dead-{os.getpid()}"
+        self._is_dead = False
+        self._running = self._answered = 0
+        context = ray.get_runtime_context()
+        about = {
+            "pid": os.getpid(),
+            "node": context.get_node_id(),
+            "accelerator": context.get_node_labels().get("ray.io/accelerator-type"),
+            "devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
+        }
+        (folder / f"replica-{os.getpid()}.log").write_text(json.dumps(about))
+
+    async def generate(self, request):
+        if self._is_dead:
+            raise TransientError("The engine is dead.")
+        if self._seconds:
+            self._running += 1
+            try:
+                async with self._slots:
+                    await asyncio.sleep(self._seconds)
+            finally:
+                self._running -= 1
+        self._answered += 1
+        prompt = request.prompt if isinstance(request.prompt, str) else request.prompt[-1]["content"]
+        asked = prompt.rpartition("What is ")[2].partition(" ")[0]
+        index = int(asked) if asked.isdigit() else 0
+        text = f" It is {index + 1 if index % 4 else -1}."
+        return Generation(text, prompt_tokens=10, completion_tokens=3, thinking=str(os.getpid()))
+
+    async def check_health(self):
+        """A file named dead-PID in the model's folder kills this engine."""
+        self._is_dead = self._dead.exists()
+        if self._is_dead:
+            raise RuntimeError("The engine is dead.")
+
+    def load(self):
+        answered = self._answered
+        return EngineLoad(
+            running=self._running,
+            kv_cache_usage=0.5,
+            prompt_tokens=10 * answered,
+            cached_prompt_tokens=8 * answered,
+            completion_tokens=3 * answered,
+        )
+
+    def close(self):
+        pass
