@@ -171,6 +171,8 @@ def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
         settings["distributed_executor_backend"] = "mp"
     if on_cpu:
         settings["enforce_eager"] = True
+        # After part of a seeded prompt vLLM rewinds its generator, which on a CPU kills the engine.
+        settings["enable_chunked_prefill"] = False
         if choice.dtype == "auto":
             settings["dtype"] = "float32"
         # Otherwise the cache takes that share of the whole machine's memory.
