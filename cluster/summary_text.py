@@ -1,6 +1,6 @@
 """A run's summary as plain text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evalfleet.figures import CONVERSATION_METRICS, count_of, dollars, figure, with_interval
@@ -12,7 +12,7 @@ def render_summary(summary: dict[str, Any], location: str) -> str:
         _heading(summary),
         _script_lines(summary),
         _details(summary),
-        *(_breakdown(name, parts) for name, parts in summary["breakdowns"].items() if parts),
+        *_breakdowns(summary),
         *_conversations(summary.get("conversations", [])),
         _usage(summary),
         _problems(summary),
@@ -76,9 +76,12 @@ def _details(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Ungraded: {summary['ungraded']}"
 
 
-def _breakdown(name: str, parts: dict[str, dict[str, Any]]) -> list[str]:
-    rows = [(label, f"{part['n']:,}", with_interval(part)) for label, part in parts.items()]
-    return table([(name, "n", "accuracy [95% interval]"), *rows])
+def _breakdowns(summary: dict[str, Any]) -> Iterator[list[str]]:
+    shown_below = ("dataset", "method") if "conversations" in summary else ()
+    for name, parts in summary["breakdowns"].items():
+        if parts and name not in shown_below:
+            rows = [(label, f"{part['n']:,}", with_interval(part)) for label, part in parts.items()]
+            yield table([(name, "n", "accuracy [95% interval]"), *rows])
 
 
 def _conversations(parts: list[dict[str, Any]]) -> Iterator[list[str]]:
@@ -111,7 +114,7 @@ def _usage(summary: dict[str, Any]) -> list[str]:
     return table([["role", "calls", "prompt tokens", "completion tokens", "cost"], *rows]) if rows else []
 
 
-def _problems(summary: dict[str, Any]) -> Iterable[str]:
+def _problems(summary: dict[str, Any]) -> Iterator[str]:
     if summary["error_causes"]:
         yield "Commonest failures, none of which is scored as wrong:"
     for failure in summary["error_causes"]:

@@ -170,7 +170,7 @@ def _line_up(first: Contender, second: Contender) -> tuple[Rows, Rows]:
     for name in _QUESTION:
         if len(changed := np.flatnonzero(before[name] != after[name])):
             raise BadInput(
-                f"{_both(first, second)} are on different data: the {name} differs in {len(changed):,} of "
+                f"{_both(first, second)} are on different data: `{name}` differs in {len(changed):,} of "
                 f"{count_of(len(shared), 'shared sample')}, such as {before['sample_id'][changed[0]]!r}. "
                 "Compare runs that are on the same data."
             )

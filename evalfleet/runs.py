@@ -86,7 +86,7 @@ class StoredRun:
             summary = json.loads(self.folder.read(layout.SUMMARY) or b"null")
         except ValueError:
             return None
-        return summary if isinstance(summary, dict) and "metrics" in summary else None
+        return summary if isinstance(summary, dict) and {"status", "n", "metrics"} <= summary.keys() else None
 
     def _status(self) -> str:
         from evalfleet.store.lease import is_live

@@ -1,11 +1,11 @@
 """Lists the runs in a folder and in its subfolders, the newest last."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 from cluster.console import say
 from cluster.flags import parse_flags
+from cluster.results_location import results_dir
 from cluster.summary_text import one_line, table
 from evalfleet.errors import BadInput
 from evalfleet.figures import dollars, with_interval
@@ -26,7 +26,7 @@ class LsOptions(Settings):
 
 def main(argv: list[str]) -> int:
     options = parse_flags(LsOptions, argv, "evalfleet ls", __doc__)
-    root = Folder(options.dir or os.environ.get("EVALFLEET_RESULTS_DIR") or "~/evalfleet-results")
+    root = Folder(options.dir) if options.dir else results_dir()
     if options.dir and root.is_local and not Path(root.location).is_dir():
         raise BadInput(f"{root.location} is not a folder. Give the one that holds your runs.")
     rows = []

@@ -44,7 +44,11 @@ class ComparisonView:
     first: int
     second: int
     axis: Axis
-    both_right: int
+    is_corrected: bool
+
+    @property
+    def both_right(self) -> int:
+        return round(self.result.first_accuracy * self.result.n) - self.result.lost
 
 
 @dataclass(frozen=True)
@@ -63,22 +67,22 @@ def scores(contenders: Sequence[Contender]) -> DotPlot:
 def comparisons(by_run: ByRun) -> tuple[list[ComparisonView], list[str]]:
     """Within each task. Runs that cannot be compared still get their report, with the reason."""
     series = _series(by_run)
-    results, refusals = [], []
+    views, refusals = [], []
     for task in dict.fromkeys(own[0].run.spec.task for own in by_run):
         runs = [own for own in by_run if own[0].run.spec.task == task]
-        if sum(map(len, runs)) > 1:
-            try:
-                matches = matchups(runs)
-                results += list(zip(matches, compare_all(matches), strict=True))
-            except BadInput as refusal:
-                refusals.append(str(refusal))
-    axis = Axis.covering((end for _, each in results for end in (100 * each.low, 100 * each.high)), "+g")
-    views = [
-        ComparisonView(
-            each, series[first], series[second], axis, round(each.first_accuracy * each.n) - each.lost
-        )
-        for (first, second), each in results
-    ]
+        if sum(map(len, runs)) == 1:
+            continue
+        matches = matchups(runs)
+        try:
+            results = compare_all(matches)
+        except BadInput as refusal:
+            refusals.append(str(refusal))
+            continue
+        axis = Axis.covering((100 * end for result in results for end in (result.low, result.high)), "+g")
+        views += [
+            ComparisonView(result, series[first], series[second], axis, is_corrected=len(results) > 1)
+            for (first, second), result in zip(matches, results, strict=True)
+        ]
     return views, refusals
 
 
