@@ -46,14 +46,6 @@ async def ask_for(
     return _read(await model.generate(request), reply_type)
 
 
-def follows_schema(generation: Generation, schema: dict[str, Any]) -> bool:
-    """Whether the reply is whole, and holds one object, of this schema."""
-    from jsonschema import Draft202012Validator
-
-    objects = _objects_in(generation.text) if generation.finish_reason == "stop" else []
-    return len(objects) == 1 and bool(Draft202012Validator(schema).is_valid(objects[0]))
-
-
 def _asked_again(request: Request, cause: str, attempt: int) -> Request:
     """At temperature 0 the same prompt would get the same reply."""
     note = (
@@ -78,19 +70,16 @@ def _read(generation: Generation, reply_type: type[PydanticT]) -> PydanticT:
         raise UnreadableReply("refused", raw)
     if generation.finish_reason == "length":
         raise UnreadableReply("cut off by the token limit", raw)
-    readings: list[PydanticT] = []
-    cause = "not a JSON object" if raw.strip() else "empty"
-    for candidate in _objects_in(raw):
-        try:
-            readings.append(reply_type.model_validate(candidate))
-        except ValidationError as error:
-            cause = _describe(error)
-    if not readings:
-        raise UnreadableReply(cause, raw)
-    # One of them may be quoted from the graded text.
-    if any(reading != readings[0] for reading in readings):
+    objects = objects_in(raw)
+    if not objects:
+        raise UnreadableReply("not a JSON object" if raw.strip() else "empty", raw)
+    # One of them may be quoted from the graded text, and nothing says which.
+    if any(other != objects[0] for other in objects):
         raise UnreadableReply("several objects that differ", raw)
-    return readings[0]
+    try:
+        return reply_type.model_validate(objects[0])
+    except ValidationError as error:
+        raise UnreadableReply(_describe(error), raw) from None
 
 
 def _describe(error: ValidationError) -> str:
@@ -99,7 +88,8 @@ def _describe(error: ValidationError) -> str:
     return f"no {field}" if problem["type"] == "missing" else f"{field} out of range: {problem['msg']}"
 
 
-def _objects_in(text: str) -> list[dict[str, Any]]:
+def objects_in(text: str) -> list[dict[str, Any]]:
+    """The JSON objects in a reply, repaired where they are whole but ill-formed."""
     try:
         found = [json.loads(text, strict=False)]
     except (ValueError, RecursionError):

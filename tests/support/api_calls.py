@@ -1,0 +1,60 @@
+"""Calling an API through the gateway in this process, without Ray."""
+
+import uuid
+from functools import partial
+from pathlib import Path
+
+from evalfleet.errors import Halt
+from evalfleet.models import Request, Sampling
+from evalfleet.serving import OnApi
+from judge.api.access import ApiAccess
+from judge.api.calls import Caller
+from judge.api.client import ApiModel
+
+
+class Unobserved:
+    def sent(self, caller, waited, reply):
+        pass
+
+    def reused(self, caller):
+        pass
+
+
+class Ledger:
+    """A budget that keeps its books open."""
+
+    def __init__(self, limit=float("inf")):
+        self.limit, self.spent, self.open = limit, 0.0, []
+
+    async def reserve(self, usd):
+        if self.spent + sum(self.open) + usd > self.limit:
+            raise Halt("over budget")
+        self.open.append(usd)
+
+    def settle(self, reserved, spent):
+        assert spent <= reserved
+        self.open.remove(reserved)
+        self.spent += spent
+
+
+def on_api(url, name="scripted", **settings):
+    defaults = {"api_key_env": "OPENAI_API_KEY", "rpm": None, "tpm": None, "price": None}
+    return OnApi(name=name, base_url=url, **defaults | {"request_timeout": 30} | settings)
+
+
+def caller_of(url="http://127.0.0.1:9/v1", *, run="run", key=None, cache="unused", **settings):
+    return Caller(
+        id=uuid.uuid4().hex,
+        run_id=run,
+        choice=on_api(url, **settings),
+        access=ApiAccess(url, key),
+        cache_folder=Path(cache),
+    )
+
+
+def model_of(gateway, caller, budget=None):
+    return ApiModel(partial(gateway.attempt, caller), caller.choice.price, budget or Ledger())
+
+
+def ask(text="hello", **sampling):
+    return Request(text, Sampling(**sampling))
