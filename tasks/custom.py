@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -11,34 +12,25 @@ from evalfleet.errors import BadInput
 from evalfleet.files import Row, read_rows, read_text
 from evalfleet.files.choices import AnswerKind, Choices, answer_letters, lettered_columns, read_choices
 from evalfleet.files.hub_rows import read_hub_rows
-from evalfleet.files.names import MissingColumn, fold
+from evalfleet.files.names import MissingColumn, fold, missing, no_such_column
 from evalfleet.files.template import fill, placeholders, with_line_breaks
 from evalfleet.files.values import as_text
+from evalfleet.models import Prompt
 from evalfleet.option_marks import Mark
 from evalfleet.options import Name, Options
 from evalfleet.task import Sample, Task
 
 QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")
-ANSWER_NAMES = (
-    "answer",
-    "reference",
-    "target",
-    "label",
-    "gold",
-    "expected",
-    "ground_truth",
-    "answer_key",
-    "correct_answer",
-    "final_answer",
-)
-ANSWER_NAMES_IF_NO_OTHER = ("solution", "output")
+ANSWER_NAMES: tuple[str, ...] = ("answer", "reference", "target", "label", "gold", "expected", "ground_truth")
+ANSWER_NAMES += ("answer_key", "correct_answer", "final_answer", "expected_answer")
+OTHER_ANSWER_NAMES = ("solution", "output")
 CHOICES_NAMES = ("choices", "options")
 CHOICE_TEMPLATE = "{question}\n\n{choices}\n\nEnd your reply with the letter of the right choice: Answer: X"
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*(?:,[0-9]{3})*)(?:\.[0-9]+)?"
 _AFTER_WORKING = re.compile(rf"(?:^|\n)#### *({_NUMBER})\s*\Z")
 
-# What these options select is compared on resuming, as the samples.
+# Resuming compares the samples and the prompts that these options lead to.
 _OPERATIONAL = Mark.OPERATIONAL
 
 
@@ -56,7 +48,7 @@ class CustomOptions(Options):
     answer_field: Annotated[Name | None, _OPERATIONAL] = None
     """The column of the right answer. Default: the one with a usual name."""
     choices_field: Annotated[list[Name], _OPERATIONAL] = []  # noqa: RUF012
-    """The column that lists the choices, or a column for each. Default: those with usual names."""
+    """The column that lists the choices, a column for each, or `none`. Default: those with usual names."""
     answer_kind: Annotated[AnswerKind | None, _OPERATIONAL] = None
     """How an answer names its choice; an index counts from 0 or from 1. Default: the only way that fits."""
     prompt_template: Annotated[str | None, Field(min_length=1, max_length=100_000), _OPERATIONAL] = None
@@ -83,23 +75,32 @@ class Custom(Task[CustomOptions]):
     def load(self) -> Iterator[Sample]:
         options, template = self.options, self.template()
         rows = self.read(needs_question=not template or "question" in map(fold, placeholders(template)))
-        answer = options.answer_field or usual_column(
-            rows[0], "answer", ANSWER_NAMES, ANSWER_NAMES_IF_NO_OTHER
-        )
-        columns = options.choices_field or choice_columns(rows[0])
-        template = template or (CHOICE_TEMPLATE if columns else "{question}")
-        check_template(template, rows[0], answer, columns)
-        choices = [read_choices(row, columns) if columns else Choices(()) for row in rows]
-        if columns:
+        answer = options.answer_field or usual_column(rows[0], "answer", ANSWER_NAMES, OTHER_ANSWER_NAMES)
+        headers = Row({name: None for row in rows for name in row}, rows[0].where)
+        choice_columns = find_choice_columns(headers, options.choices_field)
+        template = template or (CHOICE_TEMPLATE if choice_columns else "{question}")
+        check_template(template, headers, answer, choice_columns)
+
+        choices = [read_choices(row, choice_columns) if choice_columns else Choices(()) for row in rows]
+        if choice_columns:
             references = answer_letters(rows, answer, choices, options.answer_kind)
             self.fitting_grader = "choice"
         else:
             references = [final_answer(row.text(answer)) for row in rows]
             if all(re.fullmatch(_NUMBER, reference.strip()) for reference in references):
                 self.fitting_grader = "number"
+
+        # A sample holds none of the template's wording, so that two wordings can be compared.
+        self.prompts: dict[str, str] = {}
+        names = sorted(set(placeholders(template)), key=lambda name: (fold(name) == "question", name))
         for index, (row, reference, offered) in enumerate(zip(rows, references, choices, strict=True)):
-            prompt = self.render(template, row, offered)
-            yield Sample(id=str(index), input=prompt, reference=reference, choices=offered.texts)
+            values = {name: self.value(name, row, offered) for name in names}
+            self.prompts[str(index)] = fill(template, values.__getitem__)
+            asked = "\n\n".join(text for name, text in values.items() if fold(name) != "choices")
+            yield Sample(id=str(index), input=asked, reference=reference, choices=offered.texts)
+
+    def prompt(self, sample: Sample) -> Prompt:
+        return super().prompt(replace(sample, input=self.prompts[sample.id]))
 
     def grader_name(self) -> str:
         return self.options.grader or self.fitting_grader
@@ -112,26 +113,23 @@ class Custom(Task[CustomOptions]):
     def read(self, *, needs_question: bool) -> list[Row]:
         options = self.options
         question = [options.question_field or QUESTION_NAMES] if needs_question else []
-        required = [*question, options.answer_field or ANSWER_NAMES + ANSWER_NAMES_IF_NO_OTHER]
+        required = [*question, options.answer_field or ANSWER_NAMES + OTHER_ANSWER_NAMES]
         try:
-            if options.local_data_path:
-                return list(read_rows(options.local_data_path, required))
-            cure = "Save it as a file on a machine with internet, and use --local-data-path."
-            return list(
-                read_hub_rows(str(options.dataset), options.dataset_config, options.split, required, cure)
-            )
+            if options.dataset:
+                cure = "Save it as a file on a machine with internet, and use --local-data-path."
+                return list(
+                    read_hub_rows(options.dataset, options.dataset_config, options.split, required, cure)
+                )
+            return list(read_rows(str(options.local_data_path), required))
         except MissingColumn as error:
             raise BadInput(f"{error} Name yours with --question-field and --answer-field.") from None
 
-    def render(self, template: str, row: Row, choices: Choices) -> str:
-        def value_of(name: str) -> str:
-            if fold(name) == "question":
-                return row.text(self.options.question_field or usual_column(row, "question", QUESTION_NAMES))
-            if fold(name) == "choices" and choices.texts:
-                return choices.lettered()
-            return as_text(row[name]) if row.filled(name) else ""
-
-        return fill(template, value_of)
+    def value(self, placeholder: str, row: Row, choices: Choices) -> str:
+        if fold(placeholder) == "question":
+            return row.text(self.options.question_field or usual_column(row, "question", QUESTION_NAMES))
+        if fold(placeholder) == "choices" and choices.texts:
+            return choices.lettered()
+        return as_text(row[placeholder]) if row.filled(placeholder) else ""
 
 
 def usual_column(row: Row, role: str, *ranks: tuple[str, ...]) -> str:
@@ -143,9 +141,13 @@ def usual_column(row: Row, role: str, *ranks: tuple[str, ...]) -> str:
     return found[0] if found else ""
 
 
-def choice_columns(row: Row) -> list[str]:
-    column = usual_column(row, "choices", CHOICES_NAMES)
-    return [column] if column else lettered_columns(row)
+def find_choice_columns(headers: Row, given: list[str]) -> list[str]:
+    if given == ["none"]:
+        return []
+    if absent := missing(headers, given):
+        raise no_such_column(headers.where, absent[0], list(headers))
+    column = "" if given else usual_column(headers, "choices", CHOICES_NAMES)
+    return given or ([column] if column else lettered_columns(headers))
 
 
 def final_answer(answer: str) -> str:
@@ -153,7 +155,7 @@ def final_answer(answer: str) -> str:
     return ending[1] if (ending := _AFTER_WORKING.search(answer)) else answer
 
 
-def check_template(template: str, row: Row, answer: str, choices: list[str]) -> None:
+def check_template(template: str, headers: Row, answer: str, choices: list[str]) -> None:
     names = placeholders(template)
     folded = set(map(fold, names))
     if not names:
@@ -162,8 +164,8 @@ def check_template(template: str, row: Row, answer: str, choices: list[str]) -> 
         cure = f"To keep it as text, write {{{{{name}}}}}."
         if fold(name) == fold(answer):
             raise BadInput(f"The prompt template's {{{name}}} would show the model the answer. {cure}")
-        if name not in row and fold(name) != "question" and not (choices and fold(name) == "choices"):
-            raise BadInput(f"The prompt template's {{{name}}} is none of the columns {list(row)}. {cure}")
+        if name not in headers and fold(name) != "question" and not (choices and fold(name) == "choices"):
+            raise BadInput(f"The prompt template's {{{name}}} is none of the columns {list(headers)}. {cure}")
     if choices and folded.isdisjoint(["choices", fold(choices[0])]):
         raise BadInput("The questions have choices, but the prompt template has no {choices}. Add it.")
 

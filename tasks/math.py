@@ -107,8 +107,8 @@ def dataset_rows(dataset: str, notes: list[str]) -> Iterator[tuple[int, Row]]:
 
 
 def to_sample(index: int, row: Row) -> Sample:
-    subject = next((row.text(name) for name in ("subject", "type") if row.filled(name)), "unknown")
-    tags = {"subject": subject, "level": level_of(row)}
+    subject = next((row.text(name) for name in ("subject", "type") if row.filled(name)), None)
+    tags = {name: tag for name, tag in {"subject": subject, "level": level_of(row)}.items() if tag}
     return Sample(id=str(index), input=problem_of(row), reference=reference_of(row), tags=tags)
 
 
@@ -126,7 +126,7 @@ def reference_of(row: Row) -> str:
 
 def level_of(row: Row) -> str:
     """Some copies of MATH write 5, and others `Level 5`."""
-    level = row.text("level") if row.filled("level") else "unknown"
+    level = row.text("level").strip() if row.filled("level") else ""
     return f"Level {level}" if level.isdigit() else level
 
 

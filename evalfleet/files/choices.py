@@ -43,7 +43,8 @@ def read_choices(row: Row, columns: Sequence[str]) -> Choices:
     if not 2 <= len(items) <= len(LETTERS):
         raise BadInput(
             f"{row.where}: expected 2 to {len(LETTERS)} choices, and found {len(items)}. "
-            'In one cell, write them as ["first", "second"] or one on each line.'
+            'In one cell, write them as ["first", "second"] or one on each line. '
+            "If these are no choices, give --choices-field none."
         )
     if any(is_blank(item) or isinstance(item, list | dict) for item in items):
         raise BadInput(f"{row.where}: one of the choices is empty, or is not text. Fill it in or remove it.")
@@ -89,7 +90,7 @@ def _by_letter(answer: str, choices: Choices) -> int | None:
 def _by_text(answer: str, choices: Choices) -> int | None:
     """The text alone, or after its own letter."""
     texts = [text.strip() for text in choices.texts]
-    if answer in texts:
+    if texts.count(answer) == 1:
         return texts.index(answer)
     mark = _LEADING_LETTER.match(answer)
     if mark and (mark[1], answer[mark.end() :]) in zip(LETTERS, texts, strict=False):
@@ -110,7 +111,7 @@ _READINGS: dict[AnswerKind, Callable[[str, Choices], int | None]] = {
 }
 _MEANINGS = {
     "letter": "the letter of a choice",
-    "text": "the text of a choice",
+    "text": "the text of exactly one choice",
     "index0": "a choice's number, counted from 0",
     "index1": "a choice's number, counted from 1",
 }
@@ -130,7 +131,7 @@ def answer_letters(
         at = readings[closest].index(None)
         raise BadInput(
             f"{rows[at].where}: the answer {excerpt(answers[at])} is not {_MEANINGS[closest]}. "
-            "Correct it, or say how answers are written with --answer-kind."
+            "Correct it or give --answer-kind or, if these are no choices, --choices-field none."
         )
     if len({tuple(indexes) for indexes in fitting.values()}) > 1:
         at = next(at for at, meant in enumerate(zip(*fitting.values(), strict=True)) if len(set(meant)) > 1)

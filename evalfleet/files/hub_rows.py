@@ -88,7 +88,8 @@ def _from_folder(
         return _rows(datasets.load_from_disk(str(saved)), source)
     files = datasets.load_dataset_builder(str(folder), config).config.data_files
     if split not in files:
-        raise BadInput(f"{folder} has no split {split!r}. Choose one with --split: {', '.join(files)}.")
+        splits = ", ".join(map(str, files))
+        raise BadInput(f"{folder} has no split {split!r}. Choose one with --split: {splits}.")
     # `datasets` only says which files make up the split: its own readers would turn 007 into 7.
     return (row for path in files[split] for row in read_rows(path, columns))
 

@@ -1,0 +1,69 @@
+import pytest
+
+from cluster.cli import dispatch
+from evalfleet.benchmark_data import load_split
+from tests.support.dataset_hub import hub_with
+
+SPLITS = {
+    ("openai/gsm8k", "main", "train"): [{"question": " Zoë’s\r\nsum?\u2028", "answer": "#### 007"}],
+    ("openai/gsm8k", "main", "test"): [{"question": "3 + 4?", "answer": "#### 7"}],
+    ("DigitalLearningGmbH/MATH-lighteval", None, "test"): [
+        {
+            "problem": f"Problem {level}",
+            "solution": r"\boxed{1}",
+            "level": f"Level {level}",
+            "type": "Algebra",
+        }
+        for level in (4, 5)
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path, monkeypatch):
+    with hub_with(monkeypatch, tmp_path / "cache", SPLITS):
+        yield
+
+
+def everything():
+    splits = [("gsm8k", "train"), ("gsm8k", "test"), ("math_hard", "test")]
+    return [[row.original for row in load_split(*split)] for split in splits]
+
+
+def test_fetched_files_give_the_rows_that_the_hub_gives(tmp_path, monkeypatch, capsys):
+    train, test, math = SPLITS.values()
+    assert everything() == [train, test, math[1:]]
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path / "data"))
+    assert dispatch(["fetch", "gsm8k", "math-hard"]) == 0
+    assert everything() == [train, test, math[1:]]
+    assert f"{tmp_path}/data/math_hard/test.jsonl: 1 rows" in capsys.readouterr().out
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path, monkeypatch, capsys):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (old := tmp_path / "math_hard" / "test.jsonl").parent.mkdir()
+    old.write_text("old")
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr("os.fsync", full_disk)
+    assert dispatch(["fetch", "math-hard"]) == 2
+    assert "No space left" in capsys.readouterr().err
+    assert list(old.parent.iterdir()) == [old]
+    assert old.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "message"),
+    [
+        ("gsm8k", False, "Set EVALFLEET_DATA_DIR"),
+        ("mmlu", True, "'gsm8k', 'math-500' or 'math-hard'"),
+        ("math-500", True, "Cannot load the dataset HuggingFaceH4/MATH-500"),
+    ],
+)
+def test_bad_input(tmp_path, monkeypatch, capsys, name, folder, message):
+    if folder:
+        monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path / "data"))
+    assert dispatch(["fetch", name]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "data").exists()

@@ -1,0 +1,226 @@
+import pytest
+
+from cluster.flags import parse_flags
+from evalfleet import BadInput, load_run
+from tasks.custom import Custom, CustomOptions
+from tests.support.commands import run, task_command
+from tests.support.dataset_hub import hub_with, point_at
+from tests.support.model_server import ModelServer, question_in
+from tests.support.saved_files import FORMATS, save, save_grid
+
+PETS = ["cat", "dog", "eel"]
+
+
+def custom(*flags):
+    task = Custom(parse_flags(CustomOptions, ["--no-chat", *map(str, flags)], "custom", None))
+    return task, list(task.load())
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(rows, *flags, suffix="jsonl"):
+        return custom("--local-data-path", save(tmp_path / f"q.{suffix}", rows), *flags)
+
+    return load
+
+
+def with_choices(answers, choices=PETS):
+    return [{"question": "Which?", "choices": choices, "answer": answer} for answer in answers]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_usual_columns_are_found(load, suffix):
+    task, [sample] = load([{"Problem": "Agent?", "Solution": "See...", "Ground Truth": "007"}], suffix=suffix)
+    assert (sample.id, task.prompt(sample), sample.reference) == ("0", "Agent?", "007")
+
+
+def test_a_title_above_usual_columns(tmp_path):
+    path = save_grid(tmp_path / "q.csv", [["Week 3", "draft"], ["Prompt", "Target"], ["3 + 4?", "7"]])
+    _, [sample] = custom("--local-data-path", path)
+    assert (sample.input, sample.reference) == ("3 + 4?", "7")
+
+
+def test_unusual_or_doubled_columns_name_the_flag(load):
+    with pytest.raises(BadInput, match=r"Found: 'Frage', 'Antwort'.*--question-field"):
+        load([{"Frage": "x", "Antwort": "y"}], suffix="csv")
+    rows = [{"question": "q", "prompt": "p", "answer": "a", "label": "l"}]
+    with pytest.raises(BadInput, match=r"'answer' or 'label'. Say which with --answer-field"):
+        load(rows)
+    with pytest.raises(BadInput, match=r"'question' or 'prompt'. Say which with --question-field"):
+        load(rows, "--answer-field=label")
+    _, [sample] = load(rows, "--answer-field=label", "--question-field=prompt")
+    assert (sample.input, sample.reference) == ("p", "l")
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference", "grader"),
+    [
+        (-3.5, "-3.5", "number"),
+        ("3 * 400 = 1200\n#### 1,200", "1,200", "number"),
+        ("007", "007", "exact"),
+        ("3,5", "3,5", "exact"),
+        ("Intro\n#### Heading", "Intro\n#### Heading", "exact"),
+    ],
+)
+def test_the_default_grader_fits_the_answers(load, answer, reference, grader):
+    task, [sample] = load([{"question": "q", "answer": answer}])
+    assert (sample.reference, task.grader_name()) == (reference, grader)
+    assert load([{"question": "q", "answer": answer}], "--grader=math")[0].grader_name() == "math"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"choices": PETS},
+        {"Options": "['cat', 'dog', 'eel']"},
+        {"choices": "cat | dog | eel"},
+        {"choices": "cat;dog;eel"},
+        {"choices": "(A) cat\n(B) dog\n(C) eel"},
+        {"choices": {"A": "cat", "B": "dog", "C": "eel", "D": None}},
+        {"choices": {"text": PETS, "label": ["A", "B", "C"]}},
+        {"A": "cat", "B": "dog", "C": "eel", "D": ""},
+        {"Option 1": "cat", "Option 2": "dog", "Option 3": "eel"},
+    ],
+)
+def test_ways_of_listing_choices(load, cells):
+    task, [sample] = load([{"question": "Which barks?", **cells, "answer": "B"}])
+    assert (sample.choices, sample.reference, task.grader_name()) == (tuple(PETS), "B", "choice")
+    assert task.prompt(sample).startswith("Which barks?\n\nA. cat\nB. dog\nC. eel\n\n")
+
+
+def test_no_choice_is_dropped_and_none_is_forced(load):
+    two = {"question": "q", "A": "cat", "B": "dog", "answer": "A"}
+    assert [len(sample.choices) for sample in load([two, two | {"C": "eel"}])[1]] == [2, 3]
+    assert load([two], "--choices-field", "B", "A")[1][0].choices == ("dog", "cat")
+    assert load([two], "--choices-field=none")[1][0].choices == ()
+    with pytest.raises(BadInput, match="no column 'typo'"):
+        load([two], "--choices-field", "A", "B", "typo")
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "letters"),
+    [
+        (with_choices(["a", "(C)", "B."]), [], "ACB"),
+        (with_choices(["eel", " cat", "B. dog"]), [], "CAB"),
+        (with_choices([0, 2]), [], "AC"),
+        (with_choices(["1", "3"]), [], "AC"),
+        (with_choices([1, 2]), ["--answer-kind=index0"], "BC"),
+        (with_choices([1, 2]), ["--answer-kind=index1"], "AB"),
+        (with_choices([0, 2], [2, 0, 7]), ["--answer-kind=text"], "BA"),
+        (with_choices(["B"]) + with_choices(["2"], {"text": PETS, "label": ["1", "2", "3"]}), [], "BB"),
+    ],
+)
+def test_answers_become_letters(load, rows, flags, letters):
+    assert "".join(sample.reference for sample in load(rows, *flags)[1]) == letters
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (with_choices([1, 2]), r"line 1: the answer '1' could be .* --answer-kind index0\|index1"),
+        (with_choices([0, 2], [2, 0, 7]), r"--answer-kind text\|index0"),
+        (with_choices(["A"], ["B", "A"]), r"--answer-kind letter\|text"),
+        (with_choices(["A", "B", "D"]), "line 3: the answer 'D' is not the letter of a choice"),
+        (with_choices([0, 3]), "line 2: the answer '3' is not a choice's number"),
+        (
+            with_choices(["dog", "cat"], ["cat", "cat", "dog"]),
+            "line 2: .* not the text of exactly one choice",
+        ),
+        (with_choices(["A"], "cat, dog"), "expected 2 to 26 choices, and found 1"),
+        (with_choices(["A"], ["cat", None]), "one of the choices is empty"),
+        ([{"question": "q", "A": "cat", "B": "", "C": "eel", "answer": "C"}], "'B' is empty"),
+    ],
+)
+def test_choices_are_never_guessed(load, rows, message):
+    with pytest.raises(BadInput, match=message):
+        load(rows)
+
+
+ROW = {"problem": "Is {x} big?", "Reading Passage": "Once.", "hint": None, "n": 2, "answer": "SECRET"}
+LATEX = r'\boxed{answer} \frac{n}{\sqrt{2}} \frac{\sqrt{2}}{n} x^{n} \boxed{} {"a": {"b": 1}} {0} {n!r} \neq'
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        (r"{reading_passage}{hint}\n{question}\nAnswer:", "Once.\nIs {x} big?\nAnswer:"),
+        ("{n} {{n}} {{answer}}", "2 {n} {answer}"),
+        ("{question} " + LATEX, "Is {x} big? " + LATEX),
+    ],
+)
+def test_templates(load, template, prompt):
+    task, [sample] = load([ROW], "--prompt-template", template)
+    assert task.prompt(sample) == prompt
+
+
+def test_a_template_file_changes_the_prompt_and_not_the_data(load, tmp_path):
+    (path := tmp_path / "prompt.txt").write_bytes("Q: {question}\r\nA:\r\n".encode("utf-16"))
+    task, samples = load([ROW], "--prompt-template-path", path)
+    assert task.prompt(samples[0]) == "Q: Is {x} big?\nA:"
+    assert samples == load([ROW])[1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "template", "message"),
+    [
+        ([ROW], "{question} {pasage}", "{pasage} is none of the columns"),
+        ([ROW], "{question.__class__}", "is none of the columns"),
+        ([ROW], "{question} End with {Answer}", "would show the model the answer"),
+        ([ROW], "prompt.txt", "--prompt-template-path"),
+        ([ROW], "{question}" * 101, "limit of 100 placeholders"),
+        (with_choices("A"), "{question}", "has no {choices}"),
+    ],
+    ids=range(6),
+)
+def test_bad_templates(load, rows, template, message):
+    with pytest.raises(BadInput, match=message):
+        load(rows, "--prompt-template", template)
+
+
+@pytest.mark.parametrize("flags", [[], ["--dataset=a/b", "--local-data-path=f"]])
+def test_one_source_is_needed(flags):
+    with pytest.raises(BadInput, match="either --local-data-path FILE or --dataset NAME"):
+        custom(*flags)
+
+
+def test_a_hub_dataset(tmp_path, monkeypatch):
+    with hub_with(monkeypatch, tmp_path, {("lab/pets", "easy", "dev"): with_choices([0, 2])}):
+        _, samples = custom("--dataset=lab/pets", "--dataset-config=easy", "--split=dev")
+        assert [sample.reference for sample in samples] == ["A", "C"]
+        with pytest.raises(BadInput, match="Cannot load the dataset lab/typo"):
+            custom("--dataset=lab/typo")
+        for name in ("pandas", "hf://datasets/lab/pets", "../absent"):
+            with pytest.raises(BadInput, match="neither a folder nor a hub name"):
+                custom("--dataset", name)
+
+
+def test_a_dataset_folder_keeps_values_as_typed(tmp_path, monkeypatch):
+    import datasets
+
+    point_at(monkeypatch, tmp_path / "cache", "http://127.0.0.1", offline=True)
+    rows = [{"question": "Agent?", "answer": "007"}]
+    save(tmp_path / "files" / "test.csv", rows)
+    datasets.DatasetDict(test=datasets.Dataset.from_list(rows)).save_to_disk(tmp_path / "saved")
+    for folder in ("files", "saved"):
+        assert [sample.reference for sample in custom("--dataset", tmp_path / folder)[1]] == ["007"]
+    with pytest.raises(BadInput, match=r"no split 'dev'.*test"):
+        custom("--dataset", tmp_path / "files", "--split=dev")
+
+
+def test_a_spreadsheet_of_choices_end_to_end(ray_cluster, tmp_path):
+    grid = [
+        ["Pet quiz"],
+        ["Question", "A", "B", "Correct Answer"],
+        ["Barks?", "cat", "dog", "dog"],
+        ["Purrs?", "cat", "dog", "cat"],
+    ]
+    flags = ["--local-data-path", save_grid(tmp_path / "q.xlsx", grid), "--output-dir", tmp_path / "run"]
+    with ModelServer(lambda body: "Answer: B") as server:
+        run(task_command("custom", "--base-url", server.url, *flags), env=ray_cluster.env)
+    assert all("A. cat\nB. dog" in question_in(body) for body in server.requests)
+    _, samples = load_run(tmp_path / "run")
+    assert samples.sort_by("sample_id").select(["reference", "prediction", "correct"]).to_pydict() == {
+        "reference": ["B", "A"],
+        "prediction": ["B", "B"],
+        "correct": [True, False],
+    }
