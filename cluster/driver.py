@@ -58,7 +58,7 @@ def execute(plan: Plan) -> Outcome:
                 cause = Halt("Interrupted.")
             for number in _SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
-            return _close(writer, recorder, cause)
+            return close_run(writer, recorder, cause)
 
 
 def _run_backlog(
@@ -106,7 +106,7 @@ async def _dispatch(
     return dispatcher.cause
 
 
-def _close(writer: RunWriter, recorder: Recorder, cause: Halt | BadInput | None) -> Outcome:
+def close_run(writer: RunWriter, recorder: Recorder, cause: Halt | BadInput | None) -> Outcome:
     progress, location = recorder.progress, writer.folder.location
     whole = progress.ok + progress.ungraded - recorder.failed_verdicts == writer.spec.total
     cause = None if whole and recorder.has_stored_everything else cause or recorder.why_incomplete()

@@ -3,16 +3,17 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from cluster import roles
 from cluster.connect import ray_cluster
+from cluster.sharding.recorder import Recorder
 from evalfleet.errors import BadInput, Halt, ModelError, describe
-from evalfleet.grading import Answer, Verdict
-from evalfleet.ledger import Ledger
+from evalfleet.grading import Answer, Grader, Verdict
+from evalfleet.ledger import Ledger, Metered
 from evalfleet.options import GraderOptions
-from evalfleet.serving import Connector
+from evalfleet.records import failed_verdict
 from evalfleet.spec import model_settings
 from judge.assembly import grader_for, grader_settings, needs_judge
 
@@ -37,8 +38,10 @@ def verdict_settings(
 
 
 @contextmanager
-def open_grading(options: GraderOptions, name: str) -> Iterator[Callable[[Sequence[Answer]], list[Verdict]]]:
-    """After a `Halt`, the answers that remain come back ungraded, with its cause as their reason."""
+def open_grading(
+    options: GraderOptions, name: str, recorder: Recorder | None = None
+) -> Iterator[Callable[[Sequence[Answer]], list[Verdict]]]:
+    """With a `recorder`, the judge's use and cost are kept in that run."""
     rubric = read_rubric(options, name)
     with ExitStack() as stack:
         connector = None
@@ -47,30 +50,34 @@ def open_grading(options: GraderOptions, name: str) -> Iterator[Callable[[Sequen
             roles.check_reachable(judge)
             stack.enter_context(ray_cluster())
             connector = stack.enter_context(roles.provide(judge, uuid.uuid4().hex))
-        runner, ledger = stack.enter_context(asyncio.Runner()), Ledger(options.max_cost)
-        yield lambda answers: runner.run(_grade_all(answers, options, name, rubric, connector, ledger))
+        runner = stack.enter_context(asyncio.Runner())
+        ledger = recorder.ledger if recorder else Ledger(options.max_cost)
+
+        async def grade_all(answers: Sequence[Answer]) -> list[Verdict]:
+            if connector is None:
+                return await _grade_all(grader_for(name, None, rubric, options.judge_max_tokens), answers)
+            async with connector.connect(ledger) as model:
+                metered = Metered(model)
+                verdicts = await _grade_all(
+                    grader_for(name, metered, rubric, options.judge_max_tokens), answers
+                )
+            if recorder:
+                recorder.add([], {"judge": metered.take_tally()})
+            return verdicts
+
+        yield lambda answers: runner.run(grade_all(answers))
 
 
-async def _grade_all(
-    answers: Sequence[Answer],
-    options: GraderOptions,
-    name: str,
-    rubric: str | None,
-    connector: Connector | None,
-    ledger: Ledger,
-) -> list[Verdict]:
+async def _grade_all(grader: Grader, answers: Sequence[Answer]) -> list[Verdict]:
     verdicts: dict[int, Verdict] = {}
     queue = iter(enumerate(answers))
-    async with AsyncExitStack() as stack:
-        judge = await stack.enter_async_context(connector.connect(ledger)) if connector else None
-        grader = grader_for(name, judge, rubric, options.judge_max_tokens)
 
-        async def work() -> None:
-            for index, answer in queue:
-                try:
-                    verdicts[index] = await grader.grade(answer)
-                except (ModelError, Halt) as error:
-                    verdicts[index] = Verdict(None, reason=describe(error))
+    async def work() -> None:
+        for index, answer in queue:
+            try:
+                verdicts[index] = await grader.grade(answer)
+            except (ModelError, Halt) as error:
+                verdicts[index] = failed_verdict(describe(error))
 
-        await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
+    await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
     return [verdicts[index] for index in range(len(answers))]

@@ -56,15 +56,19 @@ def generated(sample: Sample, repeat: int, solution: Solution, latency_s: float)
     }
 
 
-def graded(record: Record, verdict: Verdict, error: str | None = None) -> Record:
-    """`error` is set when the grader failed to answer at all, which leaves the run incomplete."""
+def failed_verdict(cause: str) -> Verdict:
+    """For a grader that did not answer at all. Unlike an unreadable verdict, it leaves the run incomplete."""
+    return Verdict(None, reason=cause, columns={"error": cause})
+
+
+def graded(record: Record, verdict: Verdict) -> Record:
     return record | {
+        "error": None,
         **verdict.columns,
         "status": "ungraded" if verdict.correct is None else "ok",
         "correct": None if verdict.correct is None else bool(verdict.correct),
         "prediction": None if verdict.prediction is None else str(verdict.prediction),
         "grader_reason": verdict.reason,
-        "error": error,
     }
 
 

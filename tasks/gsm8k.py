@@ -15,7 +15,7 @@ from evalfleet.options import Count
 
 COLUMNS = ("question", "answer")
 STOPS = ("Question", "Assistant:", "<|separator|>")
-SAMPLE_FILE = Path(__file__).parent / "data" / "word_problems.jsonl"
+SAMPLE = Path(__file__).parent / "sample_problems"
 
 
 class GSM8KOptions(Options):
@@ -50,7 +50,7 @@ class GSM8K(Task[GSM8KOptions]):
 
     def load(self) -> Iterator[Sample]:
         options = self.options
-        file = SAMPLE_FILE if options.sample else options.local_data_path
+        file = SAMPLE / "test.jsonl" if options.sample else options.local_data_path
         if options.sample:
             self.notes.append("These are evalfleet's model-written sample problems, not GSM8K.")
         rows = enumerate(read_rows(file, COLUMNS) if file else load_split("gsm8k", "test"))
@@ -59,14 +59,14 @@ class GSM8K(Task[GSM8KOptions]):
             first = list(islice(rows, options.num_shots))
             self._take_shots(row for _, row in first)
             rows = chain(first, rows)
-        elif options.fewshot_path:
-            self._take_shots(read_rows(options.fewshot_path, COLUMNS))
-        elif not options.num_shots or options.sample or (file and not has_local_split("gsm8k", "train")):
+        elif options.fewshot_path or options.sample:
+            self._take_shots(read_rows(options.fewshot_path or SAMPLE / "train.jsonl", COLUMNS))
+        elif file and not has_local_split("gsm8k", "train"):
             self._take_shots(row for _, row in rows)
-            if options.num_shots and not options.sample:
+            if self.shots:
                 self.notes.append(
-                    f"No training set: the first {options.num_shots} rows of {options.local_data_path} "
-                    "are the shots, and are left out of the score."
+                    f"No training set: the first {len(self.shots)} rows of {file} are the shots, "
+                    "and are left out of the score."
                 )
         else:
             self._take_shots(load_split("gsm8k", "train"))

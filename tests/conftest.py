@@ -8,6 +8,8 @@ import pytest
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY
 from tests.support.ray_cluster import REPOSITORY, RayCluster
 
+pytest_plugins = ["tests.support.in_process"]
+
 DATA_DIR = Path(os.environ.pop("EVALFLEET_DATA_DIR", REPOSITORY.parent / "shared" / "data")).resolve()
 
 # Before Ray is imported: no test may call out, join the user's cluster, or touch the user's files or key.

@@ -15,7 +15,7 @@ from cluster.sharding.messages import Briefing, Grant, Job, Stop
 from cluster.sharding.uplink import Uplink
 from evalfleet import records
 from evalfleet.errors import BadInput, Halt, ModelError, describe
-from evalfleet.grading import Grader, Verdict
+from evalfleet.grading import Grader
 from evalfleet.ledger import Metered
 from evalfleet.models import derive_seed
 from evalfleet.records import Record
@@ -144,12 +144,12 @@ class Shard:
             if self._stopping and "judge" in context.models:
                 return
             try:
-                record = records.graded(record, await self._task.score(sample, solution, context))
+                verdict = await self._task.score(sample, solution, context)
             except (Halt, BadInput):
                 raise
             except Exception as error:
-                record = records.graded(record, Verdict(None), _cause(error))
-        self._uplink.store(record)
+                verdict = records.failed_verdict(_cause(error))
+        self._uplink.store(records.graded(record, verdict))
 
 
 def _cause(error: BaseException) -> str:

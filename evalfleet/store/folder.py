@@ -35,6 +35,11 @@ class Folder:
         address, mark, query = (self.location, "", "") if self.is_local else self.location.partition("?")
         return Folder(f"{address.rstrip('/')}/{name}{mark}{query}")
 
+    def is_within(self, other: "Folder") -> bool:
+        resolve = Path.resolve if self.is_local else Path
+        same_store = self.is_local == other.is_local
+        return same_store and resolve(Path(self._root)).is_relative_to(resolve(Path(other._root)))
+
     def path(self, name: str) -> str:
         return f"{self._root}/{name}"
 

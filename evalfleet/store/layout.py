@@ -61,6 +61,13 @@ def read_part(folder: Folder, name: str, columns: Sequence[str] | None = None) -
             yield part.read_row_group(index, columns=wanted, use_threads=False)
 
 
+def read_schema(folder: Folder) -> pa.Schema:
+    for name in part_names(folder) or part_names(folder, GENERATIONS):
+        with folder.open(name) as file:
+            return pq.read_schema(file)
+    raise BadInput(f"{folder.location} holds no samples yet.")
+
+
 def is_whole(folder: Folder, name: str) -> bool:
     """Fetches first and decodes after, so that an outage of the store is not taken for damage."""
     content = pa.BufferReader(folder.read(name) or b"")

@@ -1,0 +1,115 @@
+"""`evalfleet rescore RUN --grader NAME --output-dir NEW`"""
+
+import asyncio
+import shlex
+from collections.abc import Iterator
+from typing import Annotated
+
+from cluster import roles
+from cluster.console import say
+from cluster.driver import close_run
+from cluster.flags import parse_flags
+from cluster.grading import open_grading, read_rubric, verdict_settings
+from cluster.results_location import run_folder
+from cluster.sharding.recorder import Recorder
+from cluster.summary_text import render_summary
+from evalfleet.errors import BadInput, Halt
+from evalfleet.grading import Answer
+from evalfleet.option_marks import Mark
+from evalfleet.options import GraderName, GraderOptions, Name
+from evalfleet.records import Key, Record, graded, key_of
+from evalfleet.runs import StoredRun
+from evalfleet.spec import RunSpec
+from evalfleet.store import layout, parts
+from evalfleet.store.folder import Folder
+from evalfleet.store.lease import is_live
+from evalfleet.store.writer import open_run
+from judge.assembly import needs_judge
+
+
+class Arguments(GraderOptions):
+    """Rescoring"""
+
+    run: Annotated[Name, Mark.POSITIONAL]
+    """The run whose generations are graded. It is left as it is."""
+    grader: GraderName
+    output_dir: Name
+    """The folder of the new run."""
+
+
+def main(argv: list[str]) -> int:
+    about = "Grade a run's generations again, without calling its model."
+    arguments = parse_flags(Arguments, argv, "evalfleet rescore", about)
+    source = StoredRun.open(arguments.run)
+    spec = _with_new_grader(source.spec, arguments)
+    folder = run_folder(arguments.output_dir, spec)
+    _check_folders(source.folder, source.spec, folder)
+    with open_run(folder, spec, layout.read_schema(source.folder), say) as writer:
+        recorder = Recorder(writer, arguments.max_cost)
+        made = layout.read_progress(source.folder)
+        recorder.progress.elapsed_s = made.elapsed_s
+        recorder.progress.usage |= {role: usage for role, usage in made.usage.items() if role != "judge"}
+        with open_grading(arguments, arguments.grader, recorder) as grading:
+            for rows in _stored_rows(source.folder, set(writer.finished)):
+                generated = [row for row in rows if row["status"] != "error"]
+                verdicts = grading(list(map(_answer, generated)))
+                failed = [row for row in rows if row["status"] == "error"]
+                recorder.add([*failed, *map(graded, generated, verdicts)], {})
+                asyncio.run(recorder.flush())
+        outcome = close_run(writer, recorder, None)
+    if outcome.summary:
+        print(render_summary(outcome.summary, outcome.location), flush=True)
+    if recorder.failed_verdicts:
+        raise Halt(f"{outcome.cause}\nTo resume: {shlex.join(['evalfleet', 'rescore', *argv])}")
+    if outcome.cause:
+        raise Halt(f"{source.folder.location} is incomplete. Resume it, then rescore it again.")
+    return 0
+
+
+def _with_new_grader(spec: RunSpec, arguments: Arguments) -> RunSpec:
+    rubric = read_rubric(arguments, arguments.grader)
+    judge = None
+    if needs_judge(arguments.grader):
+        judge = roles.resolve({"judge": arguments.judge()}, arguments.max_cost)["judge"].identity
+    grading_options = arguments.model_dump(mode="json", include=set(GraderOptions.__annotations__))
+    kept = {
+        name: value
+        for name, value in spec.verdict_settings.items()
+        if not name.startswith(("judge", "rubric"))
+    }
+    models = {role: identity for role, identity in spec.models.items() if role != "judge"}
+    changes = {
+        "grader": arguments.grader,
+        "options": spec.options | grading_options | {"output_dir": arguments.output_dir},
+        "models": models | ({"judge": judge} if judge else {}),
+        "verdict_settings": kept | verdict_settings(arguments, arguments.grader, rubric, judge),
+    }
+    return spec.model_copy(update=changes)
+
+
+def _check_folders(source: Folder, spec: RunSpec, target: Folder) -> None:
+    if target.is_within(source):
+        raise BadInput("--output-dir has to be outside the run, which is left as it is.")
+    for name in layout.part_names(source) + layout.part_names(source, layout.GENERATIONS):
+        if not layout.is_whole(source, name):
+            raise BadInput(f"{source.path(name)} is damaged. Resume the run to redo it.")
+    if is_live(source):
+        raise BadInput(f"{source.location} is still running. Rescore it once it has ended.")
+    if (there := layout.read_spec(target)) and there.created_at != spec.created_at:
+        raise BadInput(f"{target.location} holds another run. Give another --output-dir.")
+
+
+def _stored_rows(folder: Folder, seen: set[Key]) -> Iterator[list[Record]]:
+    """Each sample once, including those whose verdict never came."""
+    for under in (layout.SAMPLES, layout.GENERATIONS):
+        for table in parts.slices(folder, under):
+            rows = {key: row for row in table.to_pylist() if (key := key_of(row)) not in seen}
+            seen.update(rows)
+            yield list(rows.values())
+
+
+def _answer(row: Record) -> Answer:
+    choices = tuple(row["choices"] or ())
+    return Answer(
+        response=row["response"], reference=row["reference"], question=row["input"], choices=choices
+    )

@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster.flags import parse_flags, to_flags
+from evalfleet.errors import BadInput
+from evalfleet.options import Options
+
+
+def parse(*argv):
+    return parse_flags(Options, argv, "test", None)
+
+
+def test_lists_take_spaces_commas_and_repeats():
+    assert parse("--accelerator", "A100,H100", "L4", "--accelerator", "T4").accelerator == [
+        "A100",
+        "H100",
+        "L4",
+        "T4",
+    ]
+
+
+def test_engine_arguments_are_typed():
+    options = parse("--engine-arg", "enforce-eager=True", "max_num_seqs=8", "quantization=fp8")
+    assert options.model().engine_args == {"enforce_eager": True, "max_num_seqs": 8, "quantization": "fp8"}
+
+
+@pytest.mark.parametrize(
+    "argv", [["--api-key-env", "sk-secret"], ["--engine-arg", "hf_token=secret"], ["--api-key=secret"]]
+)
+def test_a_key_given_by_mistake_is_refused_and_not_repeated(argv):
+    with pytest.raises(BadInput) as refusal:
+        parse(*argv)
+    assert "secret" not in str(refusal.value)
+
+
+@given(st.text(min_size=1), st.booleans())
+def test_any_text_stays_one_value(text, chat):
+    options = parse(*to_flags({"model_path": text, "chat": chat, "revision": None}))
+    assert (options.model_path, options.chat) == (text, chat)

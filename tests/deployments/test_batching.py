@@ -1,0 +1,97 @@
+import asyncio
+
+import pytest
+from ray.exceptions import ActorDiedError
+
+from deployments.batching import BatchedCalls, answer_in_groups
+from deployments.models.lanes import ReplicaModel, _Lane
+from evalfleet import Generation, Request, Sampling
+from evalfleet.errors import ContextOverflow, Halt, TransientError
+
+
+class Handle:
+    """Stands in for a streaming Serve handle."""
+
+    def __init__(self, answer):
+        self.answer, self.batches = answer, []
+
+    def options(self, **_):
+        return self
+
+    def remote(self, calls):
+        self.batches.append(calls)
+        return Stream(answer_in_groups(self.answer, calls))
+
+
+class Stream:
+    def __init__(self, groups):
+        self._groups = groups
+
+    def __aiter__(self):
+        return self._groups
+
+    def cancel(self):
+        pass
+
+
+async def test_ready_calls_share_a_request_and_a_short_one_does_not_wait():
+    handle = Handle(lambda seconds: asyncio.sleep(seconds, seconds))
+    calls = BatchedCalls(handle)
+    long, short = calls(600), calls(0)
+    assert await short == 0
+    assert (handle.batches, long.done()) == ([[600, 0]], False)
+    await calls.close()
+    assert isinstance(long.exception(), TransientError)
+
+
+async def test_a_failure_is_one_calls_alone():
+    async def answer(call):
+        if call == "long":
+            raise ContextOverflow("too long")
+        return call
+
+    calls = BatchedCalls(Handle(answer))
+    outcomes = await asyncio.gather(calls("long"), calls("short"), return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [ContextOverflow, str]
+
+
+async def test_work_is_cancelled_once_its_callers_have_left():
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def answer(_):
+        started.set()
+        try:
+            await asyncio.sleep(600)
+        finally:
+            cancelled.set()
+
+    result = BatchedCalls(Handle(answer))("call")
+    await started.wait()
+    result.cancel()
+    assert await asyncio.wait_for(cancelled.wait(), 30)
+
+
+async def test_a_dead_replica_is_a_transient_error():
+    class Dead(Handle):
+        def remote(self, calls):
+            raise ActorDiedError
+
+    with pytest.raises(TransientError):
+        await BatchedCalls(Dead(None))("call")
+
+
+async def test_a_conversation_stays_on_one_lane_and_conversations_spread_evenly():
+    handles = [Handle(lambda _: asyncio.sleep(0, Generation("hi"))) for _ in range(3)]
+    model = ReplicaModel([_Lane(handle, number) for number, handle in enumerate(handles)])
+    for conversation in "abcdef" * 3:
+        await model.generate(Request("?", Sampling(), conversation=conversation))
+    seen = [{request.conversation for batch in handle.batches for request in batch} for handle in handles]
+    assert list(map(len, seen)) == [2, 2, 2]
+
+
+async def test_a_replica_that_stays_silent_halts_the_run():
+    model = ReplicaModel([_Lane(Handle(lambda _: asyncio.sleep(600)), 0)])
+    watchdog = asyncio.create_task(model.watch_for_silence(0.05))
+    with pytest.raises(Halt, match="--request-timeout"):
+        await model.generate(Request("?", Sampling()))
+    watchdog.cancel()
