@@ -14,7 +14,7 @@ from evalfleet.errors import Halt, ModelError, TransientError, describe
 from evalfleet.models import Generation
 from evalfleet.text import split_thinking
 from judge.api.calls import Caller
-from judge.api.failures import sort_failure
+from judge.api.failures import Unreachable, sort_failure
 from judge.api.pace import Limits
 
 # A shorter one is a placeholder such as `EMPTY`, which a model may well write by itself.
@@ -61,7 +61,9 @@ class ChatApi:
             return Reply(TransientError(f"{access.base_url} did not answer in {timeout:g} s"), False)
         except (openai.APIConnectionError, aiohttp.ClientError, httpx2.HTTPError) as error:
             cause = access.without_key(describe(error.__cause__ or error))
-            return Reply(TransientError(f"No answer from {access.base_url}: {cause}"), _never_sent(error))
+            if _never_sent(error):
+                return Reply(Unreachable(cause))
+            return Reply(TransientError(f"Lost the connection to {access.base_url}: {cause}"), False)
         return _read(caller, response)
 
 

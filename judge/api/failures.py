@@ -21,17 +21,21 @@ _NO_MODEL = re.compile(
     r"|\bmodel\b\W+(\S+ )?(has been|was|is) (deprecated|retired|decommissioned|shut down)"
 )
 _OVERFLOW = re.compile(
-    r"context[_ ](length|window|size)|maximum (model|context) length|prompt is too long|too many tokens"
+    r"context[_ ](length|window|size)|maximum (model|context) length|max_model_len|prompt is too long|too many tokens"
 )
 _FLAGGED = re.compile(r"moderation|flagged|content[_ ](filter|policy)")
 
 
 class Refused(TransientError):
-    """A 429 that waiting cures."""
+    """A 429 that waiting cures, or a 503 that says how long to wait."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class Unreachable(TransientError):
+    """No connection was made, so nothing was sent."""
 
 
 class Rejected(ModelError):
@@ -44,8 +48,9 @@ def sort_failure(caller: Caller, status: int, body: Any, headers: Mapping[str, s
     model, where, key = caller.choice.name, caller.access.base_url, caller.choice.api_key_env
     if status == 402 or _SPENT.search(text):
         return Halt(f"The quota at {where} is spent ({said}). Add credit or raise its limit, then resume.")
-    if status == 429:
-        return _sort_refusal(caller, said, _retry_after(headers))
+    retry_after = _retry_after(headers)
+    if status == 429 or (status == 503 and retry_after):
+        return _sort_refusal(caller, said, retry_after)
     if status >= 500 or status in (408, 409):
         return TransientError(said)
     if status in (404, 410) or _NO_MODEL.search(text):

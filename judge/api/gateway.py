@@ -13,7 +13,7 @@ from judge.api import cache
 from judge.api.calls import Caller, Endpoint, Outcome, messages_of, prompt_bytes
 from judge.api.chat import Reply
 from judge.api.dialect import Dialect
-from judge.api.failures import Refused, Rejected
+from judge.api.failures import Refused, Rejected, Unreachable
 from judge.api.limiter import Limiter
 from judge.api.pace import Limits
 from judge.api.tokens import Ticket
@@ -22,8 +22,8 @@ LEASE = 15.0
 """Seconds after a caller's last sign of life at which its limits lapse."""
 FREE_TRIES = 10
 """Refusals and changes of parameters that make up one attempt."""
-REFUSED_FOR_GOOD = 120.0
-"""Seconds of nothing but refusals after which a run halts."""
+PATIENCE = 120.0
+"""Seconds of nothing but refusals or failed connections after which a run halts."""
 
 
 class Observer(Protocol):
@@ -39,7 +39,9 @@ class _Line:
     dialect: Dialect
     limiter: Limiter = field(default_factory=Limiter)
     in_flight: int = 0
-    refused_since: float | None = None
+    has_answered: bool = False
+    failing_since: dict[str, float] = field(default_factory=dict)
+    """By run."""
 
 
 @dataclass
@@ -143,7 +145,8 @@ class Gateway:
             body, waited = line.dialect.body(request), _now() - queued_at
             reply = await self._send_for(twins, line, caller, body)
             self._observer.sent(caller, waited, reply)
-            tries, queued_at = tries + 1, _now()
+            tries += not isinstance(reply.result, Unreachable)
+            queued_at = _now()
             if not self._learn(line, caller, ticket, body, reply) or tries == FREE_TRIES:
                 return _finish(request, reply, twins)
 
@@ -180,14 +183,19 @@ class Gateway:
         """Takes in what the reply says about the API. Returns whether to try again, at no cost."""
         if reply.limits != Limits() and caller.id in self._callers:
             line.limiter.set_limits(caller.id, "headers", reply.limits)
-        if not isinstance(reply.result, Refused):
-            line.refused_since = None
+        if not isinstance(reply.result, Refused | Unreachable):
+            line.has_answered = True
+            line.failing_since.clear()
         match reply.result:
             case Generation(prompt_tokens=prompt, completion_tokens=completion):
                 line.limiter.accepted(ticket, (prompt, completion) if reply.cost_known else None)
             case Refused() as refusal:
                 line.limiter.refused(ticket, refusal.retry_after)
                 self._halt_if_hopeless(line, caller, refusal)
+                return True
+            case Unreachable() as failure:
+                line.limiter.unreachable(ticket)
+                self._halt_if_hopeless(line, caller, failure)
                 return True
             case Rejected() as complaint if line.dialect.adapt(body, str(complaint)):
                 line.limiter.rejected(ticket)
@@ -196,16 +204,20 @@ class Gateway:
                 self._halt(caller.run_id, halt)
         return False
 
-    def _halt_if_hopeless(self, line: _Line, caller: Caller, refusal: Refused) -> None:
-        if line.refused_since is None:
-            line.refused_since = _now()
-        elif (seconds := _now() - line.refused_since) > REFUSED_FOR_GOOD:
+    def _halt_if_hopeless(self, line: _Line, caller: Caller, failure: Refused | Unreachable) -> None:
+        seconds = _now() - line.failing_since.setdefault(caller.run_id, _now())
+        if isinstance(failure, Refused):
+            patience, problem = PATIENCE, "has refused every call"
+            cure = "Check the account's limits and what else uses the key"
+        else:
+            # An address that has never answered is more likely wrong than down.
+            patience, problem = PATIENCE if line.has_answered else 10, "could not be reached"
+            cure = "Check the address and the network"
+        if seconds > patience:
             message = (
-                f"{caller.access.base_url} has refused every call for {seconds:.0f} s ({refusal}). "
-                "Check the account's limits and what else uses the key, then resume."
+                f"{caller.access.base_url} {problem} for {seconds:.0f} s ({failure}). {cure}, then resume."
             )
             self._halt(caller.run_id, Halt(message))
-            line.refused_since = None
 
     def _halt(self, run_id: str, halt: Halt) -> None:
         self._halts.setdefault(run_id, halt)

@@ -78,6 +78,9 @@ class Limiter:
         self._pace.reject(ticket, self._loop.time())
         self._admit_soon()
 
+    def unreachable(self, ticket: Ticket) -> None:
+        self._pace.lose_contact(ticket, self._loop.time())
+
     def refused(self, ticket: Ticket, retry_after: float | None) -> None:
         self._pace.refuse(ticket, retry_after, self._loop.time())
 

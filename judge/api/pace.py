@@ -16,6 +16,7 @@ _LESSONS_LAST = 300.0
 _LONGEST_BACKOFF = 16.0
 _ONCE_IN_A_WHILE = 4.0
 _NEARLY = 0.9
+_RECONNECT_AFTER = 0.5
 _SPARE_SECONDS = 0.05
 _FIRST_GAPS = (0.0, 0.1, 0.5)
 
@@ -75,6 +76,12 @@ class Pace:
         if not self._is_answering:
             self._started = 0
         self._settle(-ticket.reserved, now)
+
+    def lose_contact(self, ticket: Ticket, now: float) -> None:
+        """One request at a time tries whether the API is back."""
+        self._is_answering = False
+        self.reject(ticket, now)
+        self._paused_until = max(self._paused_until, now + _RECONNECT_AFTER)
 
     def refuse(self, ticket: Ticket, retry_after: float | None, now: float) -> None:
         """A 429. Requests that were already on their way when it came are part of the same event."""

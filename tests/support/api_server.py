@@ -84,8 +84,8 @@ class ApiServer:
     rpm: float | None = None
     tpm: float | None = None
     """A sixtieth of each limit holds over any one second. Refused requests count as requests."""
-    refunds: bool = False
-    """Admission counts the requested maximum of tokens. Whether the unused ones are given back."""
+    counts_unused: bool = True
+    """Whether the token limit counts the requested maximum, as OpenAI's does, or only the tokens used."""
     headers: bool = True
     latency: float = 0.0
     key: str | None = None
@@ -182,7 +182,7 @@ class ApiServer:
         while window and window[0].time <= call.time - 1:
             window.popleft()
         window.append(call)
-        tokens = _prompt_tokens(call.body) + _max_tokens(call.body)
+        tokens = _prompt_tokens(call.body) + _max_tokens(call.body) * self.counts_unused
         used = sum(earlier.tokens for earlier in window) if self.tpm else 0
         if self.rpm and len(window) > max(1, self.rpm / 60):
             kind = "requests"
@@ -257,7 +257,7 @@ class ApiServer:
             content = content and content[: 4 * tokens]
         usage = {"prompt_tokens": _prompt_tokens(body), "completion_tokens": tokens}
         self.counts.update(usage)
-        if self.refunds:
+        if not self.counts_unused:
             call.tokens = sum(usage.values())
         message = {"role": "assistant", "content": content, **reply.message}
         return web.json_response(

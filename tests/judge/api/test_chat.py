@@ -9,7 +9,7 @@ from aiohttp import web
 from evalfleet.errors import ContextOverflow, Halt, ModelError, TransientError
 from evalfleet.models import Generation, Request, Sampling
 from tests.support.api_calls import ask, caller_of, model_of
-from tests.support.api_server import Reply, error
+from tests.support.api_server import ApiServer, Reply, error
 from tests.support.ray_cluster import free_port
 
 KEY = "sk-test-0123456789abcdef"
@@ -162,9 +162,12 @@ async def test_a_request_that_gets_no_answer_may_have_been_charged(gateway, api,
     assert (type(outcome.result), outcome.cost_known) == (TransientError, False)
 
 
-async def test_a_refused_connection_costs_nothing(gateway):
-    outcome = await gateway.attempt(caller_of(f"http://127.0.0.1:{free_port()}/v1"), ask())
-    assert (type(outcome.result), outcome.cost_known) == (TransientError, True)
+async def test_a_call_waits_for_an_api_that_is_not_up(gateway):
+    api = ApiServer(lambda body: "hello", port=free_port())
+    attempt = asyncio.create_task(gateway.attempt(caller_of(api.url), ask()))
+    await asyncio.sleep(0.3)
+    with api:
+        assert (await attempt).result.text == "hello"
 
 
 async def test_limits_are_learned_from_the_headers(gateway, api):

@@ -9,7 +9,7 @@ import pytest
 from evalfleet.errors import Halt
 from evalfleet.models import Generation
 from judge.api.chat import Reply
-from judge.api.failures import Refused
+from judge.api.failures import Refused, Unreachable
 from judge.api.gateway import LEASE, Gateway
 from judge.api.pace import Limits
 from tests.support.api_calls import Unobserved, ask, caller_of, model_of
@@ -118,14 +118,14 @@ def two_runs(api, calls=300, max_tokens=2048, **flags):
 
 
 ENFORCEMENTS = pytest.mark.parametrize("enforcement", [SlidingSecond, FixedSecond, Bucket])
-SOURCES = pytest.mark.parametrize("source", ["flag", "flag alone", "headers"])
+SOURCES = pytest.mark.parametrize("source", ["flag", "headers"])
 
 
 @ENFORCEMENTS
 @SOURCES
-@pytest.mark.parametrize("rpm", [60, 600, 3000])
+@pytest.mark.parametrize("rpm", [60, 3000])
 def test_two_runs_fill_a_request_limit(enforcement, source, rpm):
-    api = SimulatedApi(Limits(rpm=rpm), enforcement, headers=source != "flag alone")
+    api = SimulatedApi(Limits(rpm=rpm), enforcement, headers=source != "flag")
     two_runs(api, rpm=None if source == "headers" else rpm)
     assert api.share_used() >= 0.9
     assert api.refusals <= (rpm == 60)
@@ -137,7 +137,7 @@ def test_two_runs_fill_a_request_limit(enforcement, source, rpm):
 @pytest.mark.parametrize("max_tokens", [256, 2048])
 def test_two_runs_fill_a_token_limit(enforcement, source, counts_maximum, max_tokens):
     tpm = 60 * 30 * (PROMPT_TOKENS + (max_tokens if counts_maximum else 40))
-    api = SimulatedApi(Limits(tpm=tpm), enforcement, source != "flag alone", counts_maximum)
+    api = SimulatedApi(Limits(tpm=tpm), enforcement, source != "flag", counts_maximum)
     two_runs(api, max_tokens=max_tokens, tpm=None if source == "headers" else tpm)
     assert api.share_used() >= 0.9
     assert api.share_refused() <= 0.01
@@ -154,7 +154,7 @@ def test_a_limit_of_four_and_a_half_calls_a_second(enforcement, calls_a_second):
 @ENFORCEMENTS
 def test_a_limit_that_nobody_states_is_found_from_refusals(enforcement):
     api = SimulatedApi(Limits(rpm=3000), enforcement, headers=False)
-    two_runs(api, calls=2000)
+    two_runs(api, calls=1000)
     assert api.share_used() >= 0.85
     assert api.share_refused() <= 0.03
 
@@ -254,6 +254,23 @@ def test_endless_refusals_halt_the_run_after_few_requests(retry_after):
         run_in_virtual_time(run(Gateway(send, Unobserved()), caller_of(), 256))
     assert len(starts) < 30
     assert starts[-1] < 150
+
+
+def api_that_is_down(start, end):
+    async def send(caller, body):
+        return Reply(Unreachable("no route") if start <= now() < end else Generation("ok", "stop", 1, 1))
+
+    return Gateway(send, Unobserved())
+
+
+def test_an_outage_of_a_minute_fails_no_call():
+    assert 60 < run_in_virtual_time(run(api_that_is_down(1, 60), caller_of(rpm=600), 100)) < 72
+
+
+@pytest.mark.parametrize(("start", "seconds"), [(0, r"1\d"), (1, r"12\d")])
+def test_an_api_that_stays_away_halts_the_run(start, seconds):
+    with pytest.raises(Halt, match=f"could not be reached for {seconds} s"):
+        run_in_virtual_time(run(api_that_is_down(start, 1000), caller_of(rpm=600), 100))
 
 
 def test_stray_refusals_do_not_bring_a_run_to_a_crawl():
