@@ -10,25 +10,31 @@ from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from math_verify import verify
 
+from judge.rules.latex import MIRRORED
 from judge.rules.quantities import Quantity
 from judge.rules.shapes import Relation
 
 Expression = Any
 
 _DECIMAL = re.compile(r"(?:\d*\.\d*\\(?:overline|bar)\{\d+\}|\d*\.\d+)(?:[eE][-+]?\d{1,3})?")
-# The parser adds neighbouring numbers, as if 2(3) were a mixed number, so products are spelled out.
 _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+)(\\frac\{\d+\}\{\d+\})")
-_CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
-_FLIPPED = {">": "<", "\\ge": "\\le"}
+# The parser takes d for a differential and T for a transpose.
+_STAND_INS = {"d": "\\varpi ", "T": "\\varsigma "}
 _MOST_DIGITS = 1000
 _POINTS = 6
 
 
 class UnreadableReference(Exception):
     pass
+
+
+class _Parser(_Latex2Sympy):  # type: ignore[misc]
+    def convert_postfix_list(self, arr: list[Any], i: int = 0) -> Expression:
+        """Neighbours multiply. The library takes any two numbers for a mixed one, so that 2(3) is 5."""
+        return sympy.Mul(*map(self.convert_postfix, arr[i:]))
 
 
 def same_value(reference: Quantity, prediction: Quantity) -> bool:
@@ -50,14 +56,14 @@ def same_relation(reference: Relation, prediction: Relation) -> bool:
     for (sign, first), (other_sign, second) in zip(expected, _steps(sides, prediction.signs), strict=True):
         ratio = 1 if _equal(first, second) else sympy.simplify(first / second)
         is_multiple = ratio == 1 or (ratio.is_number and ratio.is_finite and ratio.is_nonzero)
-        if sign != other_sign or not is_multiple or (sign in _FLIPPED.values() and ratio < 0):
+        if sign != other_sign or not is_multiple or (sign in MIRRORED and ratio < 0):
             return False
     return True
 
 
 def _steps(sides: list[Expression], signs: tuple[str, ...]) -> list[tuple[str, Expression]]:
-    if set(signs) <= _FLIPPED.keys():
-        sides, signs = sides[::-1], tuple(_FLIPPED[sign] for sign in reversed(signs))
+    if set(signs) <= {">", "\\ge"}:
+        sides, signs = sides[::-1], tuple(MIRRORED[sign] for sign in reversed(signs))
     return [(sign, sides[at] - sides[at + 1]) for at, sign in enumerate(signs)]
 
 
@@ -110,8 +116,9 @@ def _parse(text: str) -> Expression | None:
         return None
     text = _MIXED_NUMBER.sub(r"(\1+\2)", _DECIMAL.sub(_exact, text))
     text = re.sub(r"(\d+)°", r"(\1\\pi/180)", text)
+    text = re.sub(r"\\[a-zA-Z]+|[dT]", lambda token: _STAND_INS.get(token[0], token[0]), text)
     try:
-        parsed = latex2sympy(text, normalization_config=None, conversion_config=_CONVERSION)
+        parsed = _Parser(config=ConversionConfig(lowercase_symbols=False)).parse(text)
         if not isinstance(parsed, sympy.Expr):
             return None
         imaginary = {symbol: sympy.I for symbol in parsed.free_symbols if symbol.name == "i"}

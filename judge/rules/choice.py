@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.claims import Claim, NoSingleAnswer, final_answer, without_explanation
+from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
 from judge.rules.exact import bare_text
 from judge.rules.numerals import plain_text
 from judge.rules.reply import own_reply
@@ -13,13 +13,15 @@ from judge.rules.rule import Rule
 
 _MARKUP = re.compile(r"\*\*|__|[`$]|^\*(?=\w)|(?<=\w)\*$")
 _NAMED = r"(?i:(?:the )?(?:option|choice|letter|answer) )"
+_ADVERB = r"(?i:(?:clearly|probably|most likely|likely|therefore|definitely|either|both),? )"
 _LEADING = re.compile(
-    rf"[\s\"']*+(?i:(?:clearly|probably|most likely|likely|therefore|definitely|either|both),? )?(?P<named>{_NAMED})?"
-    r"(?P<bracket>[(\[{<] ?)?(?P<letter>[A-Za-z])(?![\w+]|['’-]\w|\.\w)(?P<closing> ?[)\]}>.:,\"']+)?(?P<rest>.*)"
+    rf"[\s\"']*+{_ADVERB}?(?P<named>{_NAMED})?(?P<bracket>[(\[{{<] ?)?"
+    r"(?P<letter>[A-Za-z])(?![\w+]|['’-]\w|\.\w)(?P<closing> ?[)\]}>.:,\"']+)?(?P<rest>.*)"
 )
 _RIVAL = re.compile(
     rf"(?:^\s*+(?:[/&]|and\b)?|(?i:\b(?:or|maybe|perhaps|possibly|could (?:also )?be)\b))\s*+{_NAMED}?"
-    r"[(\[]?(?P<letter>[A-Z]|[a-z](?=\W*+$))(?=\W*+$|[,)\]/]| (?:or|and)\b| are (?:both )?(?:correct|right))"
+    r"[(\[]?(?P<letter>[A-Z]|[a-z](?=\W*+$))"
+    r"(?=\W*+$|[,)\]/]| (?:or|and)\b| (?:is|are) (?:both |also )?(?:correct|right))"
 )
 _LETTER = r"[(\[]?\b(?P<letter>[A-Z])\b(?!['’-]\w)[)\]]?"
 _CHOSEN = re.compile(
@@ -27,9 +29,13 @@ _CHOSEN = re.compile(
     r"|(?:correct|best|right) (?:option|choice|one)(?: is|:)|^(?:option|choice):):? )"
     r"(?=(?P<sentence>[^\n]+))"
 )
-_APPROVED = re.compile(rf"{_LETTER}[^.\n,;]{{0,40}}? is (?:the )?(?:only )?(?:correct|right|best|answer)\b")
-_MENTION = re.compile(rf"{_NAMED}{_LETTER}|\((?P<bracketed>[A-Z])\)|^(?P<listed>[A-Z])[.):]", re.MULTILINE)
-_ENDING = re.compile(rf"(?:^|[:.,]|\b(?:is|so|be))\s*+{_LETTER}\.?$")
+_APPROVED = re.compile(
+    r"(?:\b([A-Z])\)? or \(?)?\b([A-Z])\b(?:\)|[).:] (?:(?! is )[^.\n,;]){1,40}| \([^()\n]{1,40}\))?"
+    r" is (?:the |also )?(?:only )?(?:correct|right|best|answer)\b"
+)
+_LISTED = re.compile(r"^[-*( ]{0,5}+([A-Z])[.):]", re.MULTILINE)
+_MENTION = re.compile(rf"{_NAMED}{_LETTER}|\(([A-Z])\)|^([A-Z])[.):]", re.MULTILINE)
+_LAST_WORD = re.compile(rf"(?:^|[:.,]|\b(?:is|so|be))\s*+{_LETTER}\.?$")
 _CLAUSE_BREAK = re.compile(r"\n|(?<!\b[A-Z])[.;!?] |, (?=but|so|not|while)| (?=but |not [(A-Z])")
 _DENIAL = re.compile(
     r"\b(?:not|neither|wrong|incorrect|false|cannot|rules? out|ruled out|eliminat\w+)\b|n't\b"
@@ -57,14 +63,7 @@ class _Options:
         self.texts = {letter: _bare(text) for letter, text in zip(ascii_uppercase, choices, strict=False)}
 
     def read(self, text: str, *, whole_only: bool = False) -> str | None:
-        reply = own_reply(text)
-        if whole_only:
-            return final_answer(reply, self._stated, lambda ending: self._leading(_plain(ending)))
-        # An answer on the first line may be followed by any length of explanation.
-        opening = _plain(reply[:200].partition("\n")[0])
-        return final_answer(
-            reply, self._stated, lambda ending: self._unstated(_plain(ending), opening, reply)
-        )
+        return final_answer(own_reply(text), self._stated, self._opening if whole_only else self._unstated)
 
     def with_text(self, text: str) -> str | None:
         bare = _bare(text)
@@ -74,21 +73,26 @@ class _Options:
         text = _plain(claim.text)
         return self._leading(text) or self.with_text(text) or self._only_mention(without_explanation(text))
 
-    def _unstated(self, ending: str, opening: str, reply: str) -> str | None:
-        for chosen in reversed(list(_CHOSEN.finditer(ending))):
-            denied = _DENIAL.search(ending[max(0, chosen.start() - 12) : chosen.start()])
+    def _opening(self, text: str) -> str | None:
+        return self._leading(_first_line(text))
+
+    def _unstated(self, text: str) -> str | None:
+        """An answer on the first line may be followed by any length of explanation."""
+        first_line, end = _first_line(text), _plain(ending(text))
+        for chosen in reversed(list(_CHOSEN.finditer(end))):
+            denied = _DENIAL.search(end[max(0, chosen.start() - 16) : chosen.start()].rpartition(".")[2])
             if not denied and (letter := self._leading(chosen["sentence"])):
                 return letter
-        if approved := {found["letter"] for found in _APPROVED.finditer(ending)} & self.letters:
+        if approved := _approved(end) & self.letters:
             return _only(approved)
-        lists_the_options = len(set(re.findall(r"(?m)^\(?([A-Z])[.):]", reply))) > 1
-        is_about_a_letter = re.match(r"(?:Option )?\(?[A-Z]\)? [a-z]", opening)
-        if not (lists_the_options or is_about_a_letter) and (letter := self._leading(opening)):
+        lists_the_options = len(set(_LISTED.findall(text))) > 1
+        is_about_a_letter = re.match(r"(?:Option )?\(?[A-Z]\)? [a-z]", first_line)
+        if not (lists_the_options or is_about_a_letter) and (letter := self._leading(first_line)):
             return letter
-        last = _ENDING.search(ending.rpartition("\n")[2])
-        if last and last["letter"] in self.letters and not re.search(r"\b[A-Z]\)?, .?[A-Z]\W*$", ending):
+        last = _LAST_WORD.search(end.rpartition("\n")[2])
+        if last and last["letter"] in self.letters and not re.search(r"\b[A-Z]\)?, .?[A-Z]\W*$", end):
             return last["letter"]
-        return self.with_text(ending) or self.with_text(opening) or self._only_mention(ending)
+        return self.with_text(end) or self.with_text(first_line) or self._only_mention(end)
 
     def _leading(self, text: str) -> str | None:
         """The letter that `text` opens with, unless it is a word: `A cat`, `a prime`, `I think`."""
@@ -125,10 +129,19 @@ class _Options:
         return found
 
 
+def _approved(text: str) -> set[str]:
+    """The letters in `B is correct`, and in `A or B is correct`."""
+    return {letter for found in _APPROVED.finditer(text) for letter in found.groups() if letter}
+
+
 def _only(letters: set[str]) -> str | None:
     if len(letters) > 1:
         raise NoSingleAnswer
     return next(iter(letters), None)
+
+
+def _first_line(text: str) -> str:
+    return _plain(text.lstrip(" .,:\n")[:200].partition("\n")[0])
 
 
 def _plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """Finding the answer that a reply finally commits to. Each grader brings its own way to read one.
 
-Model output can be long and degenerate, so every pattern here takes linear time, and graders are
-handed at most `LONGEST_ANSWER` characters at once.
+Model output can be long and degenerate, so every pattern here takes linear time, and graders read
+at most `LONGEST_ANSWER` characters closely: a claim, or the `ending` of the prose.
 """
 
 import re
@@ -35,25 +35,39 @@ _MARKER = re.compile(
     r"|####(?!#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
 )
 _NOT_ASSERTED = re.compile(
-    r"(?:\b(?:if|whether|suppose|assume|(?:n't|not) (?:think|believe)) (?:that )?(?:the|my|our) (?:\w+ )?"
-    r"|\b(?:wrong|incorrect|tempting|naive) |</)$"
+    r"(?:\b(?:if|whether|suppose|assume|thought)|(?:n't|not|might|may) (?:think|believe|say))"
+    r" (?:that )?(?:the|my|our) (?:\w+ )?$"
+    r"|\b(?:wrong|incorrect|tempting|naive) $|</$"
 )
 _EMPHATIC = re.compile(r"(?:final|correct(?:ed)?|right) $")
-_LEAD_IN = re.compile(r"(?:[\s:]|[*_]{2}(?=\s))*+")
+_LEAD_IN = re.compile(r"(?:[\s:]|[*_]{2}(?=\s)|(?<=\n)[-•*] )*+")
 _DISPLAY = re.compile(r"\$\$.*?\$\$|\\\[.*?\\\]", re.DOTALL)
 # "St. Louis", "B. Paris" and "5. Or maybe 6" each stay in one piece.
-_SENTENCE_END = re.compile(r"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z])(?<!\b[SDM][tr])\. +(?!Or\b)(?=[A-Z(*])")
+_SENTENCE_END = re.compile(
+    r"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z])(?<!\b[SDM][tr])\. +(?!Or\b)(?=[A-Z(*])"
+    r"|[,.…—] ?(?=(?i:no\W{1,3}wait|wait|actually|sorry|oops|i mean)\b)"
+)
+_NUMBERED_STEPS = re.compile(r"\**1[.)] .*\n\**2[.)] ", re.DOTALL)
+_IN_WORDS = re.compile(r"[A-Za-z']{2,} \S+ \S+ ")
+_ROUNDED = re.compile(r"about|approx|roughly|≈")
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|wrong|incorrect|mistake|error|actually|oops|correction|instead|no,)")
 _WRONG = r"(?:that|this|which)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)|a mistake)"
 _RETRACTION = re.compile(
     rf"^[^\d\n]{{0,20}}?\s*+{_WRONG}|\b(?:wait|no|hmm|oops|actually|sorry)\W{{1,3}}{_WRONG}"
-    r"|\b(?:i made an? (?:\w+ )?(?:mistake|error)|i (?:was wrong|miscounted|miscalculated|misread|forgot)"
+    r"|\bwait\b\D{0,60}?(?=it should be)"
+    r"|(?<!if )(?<!whether )\b(?:i made an? (?:\w+ )?(?:mistake|error)|i (?:was wrong|miscounted|miscalculated|misread|forgot)"
     r"|i meant?\b|scratch that|correction:|wait\W{1,3}no\b|no\W{1,3}wait\b|oops\b"
-    r"|(?:actually|wait|no|sorry),? (?=it(?:'s| is| should be) \W{0,3}(?:\d|[a-j]\b)))"
+    r"|(?:actually|wait|no|sorry),? (?=it(?:'s| is| should be) \W{0,3}(?:\d|[a-j]\b)|\S*\d\W{0,3}$))"
 )
+# Every retraction holds one of these, and looking for them is far quicker.
+_RETRACTION_HINTS = (
+    "wrong", "correct", "not right", "mis", "error", "forgot", "i mean", "scratch", "wait", "oops",
+    "actually", "sorry", "no,", "no ",
+)  # fmt: skip
 _FILLER = r"[\s$,;.&*]|\\[()\[\], ;]|\\q?quad|\\text|[{}]|and|or|[a-z](?:_\w)? ?="
 _JOINED = re.compile(rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively)\b[^.\n]{{0,25}}")
 _DOUBTED = re.compile(r"[^.\n]{0,20}[. ]{1,2}\(?or (?:maybe|perhaps|possibly|it (?:could|might) be)\b")
+_RIVAL_INTEGER = re.compile(r"[$,]{0,2} or \$?(-?\d+)\$?\.?(?:\n|$)")
 _EXPLANATION = re.compile(
     r",? (?:because|since|which|where|when|given|i\.e\.|as (?:shown|required|expected|the|it|we))\s"
     r"|,? \(?(?:and |but )?(?:not|rather than)\s|, as\s| [—–] ?(?=[a-z]{2})|; (?=[a-z]{2})"
@@ -63,18 +77,16 @@ _EXPLANATION = re.compile(
 def final_answer(
     reply: str, stated: Callable[[Claim], T | None], unstated: Callable[[str], T | None]
 ) -> T | None:
-    """The last claim that `stated` can read or, without one, what `unstated` makes of the reply's end."""
+    """The last claim that `stated` can read or, without one, what `unstated` makes of what is not retracted."""
     lower = reply.lower() if reply.isascii() else reply.translate(_LOWER)
     try:
         for claim in _claims(reply, lower):
             answer = stated(claim)
             if answer is None and not claim.boxed:
                 continue
-            rest = lower[claim.end :]
-            if rest and (retraction := _RETRACTION.search(rest)):
-                return unstated(_ending(reply[claim.end + retraction.end() :]))
-            return answer
-        return unstated(_ending(reply))
+            retracted = _retracted_length(lower[claim.end :])
+            return unstated(reply[claim.end + retracted :]) if retracted else answer
+        return unstated(reply[_retracted_length(lower) :])
     except NoSingleAnswer:
         return None
 
@@ -84,9 +96,16 @@ def without_explanation(sentence: str) -> str:
     return _EXPLANATION.split(sentence, maxsplit=1)[0]
 
 
-def _ending(text: str) -> str:
+def ending(text: str) -> str:
     """Whole words only, so that the tail of a long number is not taken for a number."""
     return text if len(text) <= LONGEST_ANSWER else re.sub(r"^\S+", "", text[-LONGEST_ANSWER:])
+
+
+def _retracted_length(lower: str) -> int:
+    """Up to the end of the last phrase such as `I made a mistake`."""
+    if not any(hint in lower for hint in _RETRACTION_HINTS):
+        return 0
+    return max((retraction.end() for retraction in _RETRACTION.finditer(lower)), default=0)
 
 
 def _claims(reply: str, lower: str) -> Iterator[Claim]:
@@ -98,17 +117,22 @@ def _claims(reply: str, lower: str) -> Iterator[Claim]:
         before = lower[max(0, marker.start() - 40) : marker.start()]
         if marker[0].startswith("answer") and _NOT_ASSERTED.search(before):
             continue
-        overrules = not boxes or (doubt and doubt.start() < marker.start()) or _EMPHATIC.search(before)
-        if overrules and (claim := _sentence_after(reply, marker)):
+        emphatic = bool(_EMPHATIC.search(before))
+        if not (claim := _sentence_after(reply, marker, emphatic)):
+            continue
+        doubted = doubt and doubt.start() < marker.start()
+        if not boxes or doubted or (emphatic and not _ROUNDED.search(claim.text)):
             yield claim
     if boxes:
         yield _boxed_claim(lower, boxes)
 
 
-def _sentence_after(reply: str, marker: re.Match[str]) -> Claim | None:
+def _sentence_after(reply: str, marker: re.Match[str], emphatic: bool) -> Claim | None:
     lead_in = _LEAD_IN.match(reply, marker.end())
     start = lead_in.end() if lead_in else marker.end()
     window = reply[start : start + LONGEST_ANSWER]
+    if _NUMBERED_STEPS.match(window):
+        return None
     if display := _DISPLAY.match(window):
         return Claim(display[0], start + display.end())
     end = _SENTENCE_END.search(window)
@@ -116,7 +140,9 @@ def _sentence_after(reply: str, marker: re.Match[str]) -> Claim | None:
         return None
     sentence, rest = (window[: end.start()], window[end.end() :]) if end else (window, "")
     is_heading = marker[0] == "####" and rest and re.match(r"\W*[A-Za-z]{2}", sentence)
-    opens_the_working = "=" in rest and " is" not in marker[0] and re.search(r"=|[A-Za-z] .* .* ", sentence)
+    # A plain `Answer:` may only label a worked solution, whose first step is not its result.
+    is_step = "=" in rest if "=" in sentence else _IN_WORDS.match(sentence) and re.search(r"\d", rest)
+    opens_the_working = is_step and " is" not in marker[0] and not emphatic
     return None if is_heading or opens_the_working else Claim(sentence.strip(), start + len(sentence))
 
 
@@ -130,7 +156,10 @@ def _boxed_claim(lower: str, boxes: list[Box]) -> Claim:
     run = [boxes.pop()]
     while boxes and _side_by_side(lower[boxes[-1].end : run[-1].start]):
         run.append(boxes.pop())
-    text = ", ".join(dict.fromkeys(box.content for box in reversed(run)))
+    contents = [box.content for box in reversed(run)]
+    if (rival := _RIVAL_INTEGER.match(lower, run[0].end)) and contents[-1].lstrip("-").isdigit():
+        contents.append(rival[1])
+    text = ", ".join(dict.fromkeys(contents))
     if len(text) > LONGEST_ANSWER or _DOUBTED.match(lower, run[0].end):
         raise NoSingleAnswer
     return Claim(text, run[0].end, boxed=True)

@@ -1,14 +1,18 @@
 """Whether two answers in tidied LaTeX are the same, part by part. Runs only in the checker's process."""
 
+import re
 from collections.abc import Sequence
+from itertools import product
 
 from judge.rules.algebra import same_relation, same_value
+from judge.rules.latex import readings
 from judge.rules.quantities import Quantity, plainly_equal
 from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, as_interval, shape_of
 
 
 def equivalent(reference: str, prediction: str) -> bool:
-    return _same(shape_of(reference), shape_of(prediction))
+    pairs = product(readings(reference), readings(prediction))
+    return any(_same(shape_of(expected), shape_of(given)) for expected, given in pairs)
 
 
 def _same(reference: Shape, prediction: Shape) -> bool:
@@ -22,7 +26,7 @@ def _same(reference: Shape, prediction: Shape) -> bool:
             return reference.brackets == prediction.brackets and _in_order(reference.items, prediction.items)
         case (Ordered(), Unordered()) | (Unordered(), Ordered()) if _point(reference) or _point(prediction):
             return _same(_point(reference) or reference, _point(prediction) or prediction)
-        case Named(), Named() if reference.name == prediction.name:
+        case Named(), Named() if _name(reference) == _name(prediction):
             return _same(reference.value, prediction.value)
         case (Unordered(), _) | (_, Unordered()):
             return _same_members(_members(reference), _members(prediction))
@@ -34,9 +38,15 @@ def _same(reference: Shape, prediction: Shape) -> bool:
             return _same(reference, prediction.value)
         case Relation(), _:
             return (interval := as_interval(reference)) is not None and _same(interval, prediction)
+        case Quantity(), Relation((asked, value), ("=",)) if not re.search(r"\d", asked):
+            return _same(reference, shape_of(value))  # a + b = 5
         case _, Relation():
             return (interval := as_interval(prediction)) is not None and _same(reference, interval)
     return False
+
+
+def _name(named: Named) -> str:
+    return "y" if named.name == "f(x)" else named.name
 
 
 def _in_order(references: Sequence[Shape], predictions: Sequence[Shape]) -> bool:

@@ -4,14 +4,14 @@ import re
 import unicodedata
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.claims import Claim, final_answer, without_explanation
+from judge.rules.claims import LONGEST_ANSWER, Claim, final_answer, without_explanation
 from judge.rules.numerals import TEXT_COMMAND
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
 
 _TYPOGRAPHY = str.maketrans("‘’“”−–。", "''\"\"--.", "\u200b\ufeff")
 _TEXT = re.compile(rf"{TEXT_COMMAND}\{{([^{{}}]*)\}}")
-_WRAPPED = re.compile(r"([*_`$\"'])(.+)\1|\\\((.+)\\\)|(.*[^.\d!])[.!]|(.*\d)\.|([^*]+)\*\*")
+_WRAPPED = re.compile(r"([*`$\"'])(.+)\1|\\\((.+)\\\)|(.*[^.\d!])[.!]|(.*\d)\.|([^*]+)\*\*")
 _MOST_WRAPPINGS = 8
 
 
@@ -30,8 +30,11 @@ class ExactRule(Rule[str]):
 
 def bare_text(text: str) -> str:
     """Lower case and single spaces, without the quotes, emphasis or full stop around it."""
-    text = unicodedata.normalize("NFC", _TEXT.sub(r"\1", text).casefold()).translate(_TYPOGRAPHY)
-    text = " ".join(text.split())
+    words = _TEXT.sub(r"\1", text).casefold().translate(_TYPOGRAPHY).split()
+    # Normalizing takes quadratic time on a run of combining marks.
+    text = " ".join(
+        word if len(word) > LONGEST_ANSWER else unicodedata.normalize("NFC", word) for word in words
+    )
     for _ in range(_MOST_WRAPPINGS):
         if not (wrapped := _WRAPPED.fullmatch(text)):
             break
@@ -40,8 +43,7 @@ def bare_text(text: str) -> str:
 
 
 def _read(text: str) -> str | None:
-    reply = own_reply(text)
-    return final_answer(reply, _stated, lambda _: bare_text(reply) or None)
+    return final_answer(own_reply(text), _stated, bare_text) or None
 
 
 def _stated(claim: Claim) -> str | None:

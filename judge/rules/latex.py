@@ -8,6 +8,8 @@ from judge.rules.numerals import CURRENCY, TEXT_COMMAND, fold_unicode
 
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
 
+MIRRORED = {"<": ">", ">": "<", "\\le": "\\ge", "\\ge": "\\le"}
+
 _SYMBOLS = {
     "π": "pi", "∞": "infty", "√": "sqrt", "∛": "sqrt[3]", "×": "cdot", "·": "cdot", "⋅": "cdot", "÷": "div",
     "≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "±": "pm", "∓": "mp", "∪": "cup", "∈": "in",
@@ -33,17 +35,26 @@ def _unwrap_text(command: re.Match[str]) -> str:
     return f" {content} "
 
 
+def _between(bounds: re.Match[str]) -> str:
+    """`x > 1 and x < 3` is `1 < x < 3`. Any other `and` separates solutions."""
+    variable, sign, bound, other_bound = bounds.groups()
+    return f"{bound}{MIRRORED[sign]} {variable}{other_bound}"
+
+
 _LAYOUT = _compile(
-    (r"\\\\(?=frac|dfrac|sqrt|pi\b|text|left|right)", r"\\"),
+    (r"\\(?:begin|end)\{(?:align|aligned|equation|gather|eqnarray)\*?\}", " "),
     (r"\\\\(?:\[\d+\w\w\])?", r" \\newline "),
     (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|rm|bf)(?![a-zA-Z])|\\!", ""),
     (r"\\[,;: ]|\\q?quad(?![a-zA-Z])|~|\\[()\[\]]|(?<!\\)\$|`", " "),
+    (r"\\(?:text)?color\{\w+\}", ""),
+    (r"(?<=\d)(?:\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?|\^\{(?:st|nd|rd|th)\})", ""),
     (r"\s+", " "),
     (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
     (r"\*\*", ""),
     (rf"{TEXT_COMMAND} ?\{{(?P<content>(?:[^{{}}]|\{{[^{{}}]*\}})*+)\}}", _unwrap_text),
 )
 _NOTATION = _compile(
+    (r"(?i)^(?:\\text\{)?(?:the )?(?:final )?answer(?: is|:)\}?", ""),
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\{([^{}]+)\\over ([^{}]+)\}|^([^{}]+)\\over ([^{}]+)$", r"\\frac{\1\3}{\2\4}"),
     (r"\\(le|ge|ne)q(?:slant)?(?![a-z])", r"\\\1"),
@@ -68,6 +79,9 @@ _NOTATION = _compile(
         r"\\emptyset",
     ),
     (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
+    (r"^([a-z]) ?(>|\\ge)([^,]+) and +\1 ?((?:<|\\le)[^,]+)$", _between),
+    (r"^([a-z]) ?(<|\\le)([^,]+) and +\1 ?((?:>|\\ge)[^,]+)$", _between),
+    (r"^\(-\\infty,\\infty\) ?(?:\\setminus|\\backslash|-) ?\\\{([^,]+)\\\}$", r"x\\ne \1"),
     (r",? ?\b(?:and|or)\b|;|\\(?:lor|vee)\b", ", "),
     (
         r"\\(begin|end)\{(?:[pb]|small)?matrix\}|\\(begin)\{array\}\{[lcr| ]*\}|\\(end)\{array\}",
@@ -85,22 +99,27 @@ _NOTATION = _compile(
 )
 _RELATIONS = {"<=": "\\le ", ">=": "\\ge ", "!=": "\\ne ", "\\lt": "<", "\\gt": ">"}
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
-# A space matters only inside words, after a command's name, between digits, and before a unit.
-_IDLE_SPACE = re.compile(r" (?![a-zA-Z\d])|(?<![a-zA-Z\d}]) |(?<=[a-zA-Z}]) (?=\d)")
+# A space matters only inside words, after a command's name, before a unit, and where digits could group.
+_IDLE_SPACE = re.compile(r" (?![a-zA-Z\d])|(?<![a-zA-Z\d},]) |(?<=,) (?!\d)|(?<=[a-zA-Z}]) (?=\d)")
 
 
 def tidy(answer: str) -> str:
     text = fold_unicode(answer.replace("ℝ", "\\mathbb{R}")).translate(_UNICODE)
-    text = _rewrite(_LAYOUT, text).strip(" .,")
+    if "\\begin" not in text:  # Backslashes that were doubled on their way through JSON.
+        text = text.replace("\\\\", "\\")
+    text = _rewrite(_LAYOUT, text).rstrip(" .,").lstrip()
     if re.fullmatch(r"(?:\\text\{)?[A-Za-z -]+\}?", text):
         words = text.removeprefix("\\text{").removesuffix("}")
         digits = re.sub(r"^(?:negative|minus) ", "-", words_to_digits(words.lower()))
         text = digits if re.match(r"-?\d", digits) else text
-    text = " ".join(_rewrite(_NOTATION, text).split())
-    depth = list(_depths(text, "([", ")]"))
-    is_set = "\\{" in text
-    text = _GROUPED.sub(lambda run: run[0] if depth[run.start()] or is_set else run[0].replace(",", ""), text)
-    return _IDLE_SPACE.sub("", text).strip(" .,")
+    return _IDLE_SPACE.sub("", " ".join(_rewrite(_NOTATION, text).split())).rstrip(" .,")
+
+
+def readings(text: str) -> list[str]:
+    """Outside brackets, `120,240` is most likely one number, and perhaps two."""
+    depth = list(_depths(text.replace("\\{", "(.").replace("\\}", ".)"), "([", ")]"))
+    joined = _GROUPED.sub(lambda run: run[0] if depth[run.start()] else run[0].replace(",", ""), text)
+    return list(dict.fromkeys([joined, text]))
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
@@ -118,6 +137,10 @@ def is_one_group(text: str) -> bool:
     """`(1,2]` is, and `(a+1)(b+2)` is not."""
     depth = list(_depths(text, "([{", ")]}"))
     return len(text) > 2 and all(depth[:-1]) and depth[-1] == 0
+
+
+def deepest_nesting(text: str) -> int:
+    return max(_depths(text, "([{", ")]}"), default=0)
 
 
 def _depths(text: str, openings: str, closings: str) -> Iterator[int]:

@@ -4,10 +4,11 @@ import re
 
 from evalfleet.grading import Answer, Verdict
 from judge.rules.checker import compare
-from judge.rules.claims import Claim, final_answer, without_explanation
-from judge.rules.latex import FUNCTIONS, tidy
-from judge.rules.number import last_number
+from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
+from judge.rules.latex import FUNCTIONS, deepest_nesting, readings, split_outside_brackets, tidy
+from judge.rules.number import last_number, stated_number
 from judge.rules.number_words import words_to_digits
+from judge.rules.numerals import Number
 from judge.rules.quantities import Quantity, plainly_equal
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
@@ -15,17 +16,22 @@ from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, shape
 
 TIME_LIMIT_S = 5.0
 
-_FORMULA = r"\$\$[^$]+\$\$|(?<!\\)\$(?:[^$\\\n]|\\.)++\$(?!\d)|\\\((?:[^\\]|\\[^()])++\\\)|\\\[(?:[^\\]|\\[^\[\]])++\\\]"
+_FORMULA = (
+    r"\$\$[^$]+\$\$|(?<!\\)\$(?:[^$\\\n]|\\.)++\$(?!\d)"
+    r"|\\\((?:[^\\]|\\[^()])++\\\)|\\\[(?:[^\\]|\\[^\[\]])++\\\]"
+    r"|\\begin\{(?:align|equation)\*?\}(?s:.*?)\\end\{(?:align|equation)\*?\}"
+)
 _JOINER = r"(?:[ ,*]|\b(?:and|or|maybe|perhaps|possibly)\b)++"
 _FORMULAS = re.compile(rf"(?:{_FORMULA})(?:{_JOINER}(?:{_FORMULA}|-?\d+\b))*+")
 _NOT_PROSE = re.compile(
-    rf"\\(?:text\w*|mbox|mathrm|begin|end)\{{[^{{}}]*\}}|\\[a-zA-Z]+|\b(?:{FUNCTIONS}|pi|and|or)\b"
+    rf"\\(?:text\w*|mbox|mathrm|begin|end)\{{[^{{}}]*\}}|\\[a-zA-Z]+|\b(?:{FUNCTIONS}|pi|and|or|maybe)\b"
 )
-_PROSE_WORD = re.compile(r"\b(?:[A-Za-z][a-z]{2,}|is|so|we|be|of|to|it)\b")
+_PROSE_WORD = re.compile(r"\b(?:[A-Za-z][a-z]{2,}|A[st]|I[fn]|By|is|so|we|be|of|to|it)\b")
 _LEADS_TO_VALUE = re.compile(r"\b(?:is|are|be|equals?|gets?|gives|obtain|[Ss]o|[Tt]hus|[Tt]herefore)\b[:,]? ")
 _REMARK = re.compile(
-    r"(?:not|correct|right|wrong|valid|unique|consistent|verified|confirmed|reasonable|as)\b"
+    r"(?:not|correct|right|wrong|valid|unique|consistent|verified|confirmed|reasonable|as|shown|above)\b"
 )
+_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _BASES = {"binary": "2", "octal": "8", "hexadecimal": "16"}
 _DEEPEST_NESTING = 30
 
@@ -43,10 +49,12 @@ class MathRule(Rule[str]):
         prediction = read_math(answer.response, answer.question)
         if prediction is None:
             return Verdict(False)
-        expected, given = shape_of(reference), shape_of(prediction)
-        correct, reason = (True if expected == given else None), None
-        if isinstance(expected, Quantity) and isinstance(given, Quantity):
-            correct = correct or plainly_equal(expected, given)
+        expected, given = shape_of(readings(reference)[0]), shape_of(readings(prediction)[0])
+        correct, reason = None, None
+        if expected == given or _SPACE.sub("", reference) == _SPACE.sub("", prediction):
+            correct = True
+        elif isinstance(expected, Quantity) and isinstance(given, Quantity):
+            correct = plainly_equal(expected, given)
         if correct is None:
             correct, reason = await compare(reference, prediction, self._time_limit_s)
         return Verdict(correct, _spelling(given), reason)
@@ -55,7 +63,7 @@ class MathRule(Rule[str]):
 def read_math(text: str, question: str = "") -> str | None:
     """The final answer as tidied LaTeX."""
     answer = tidy(final_answer(own_reply(text), _stated, _unstated) or "")
-    if not answer or _is_degenerate(answer):
+    if not answer or deepest_nesting(answer) > _DEEPEST_NESTING:
         return None
     # A question that names the base makes its subscript optional.
     in_base = re.fullmatch(r"([\dA-F.]+)_\{(\d+)\}", answer)
@@ -67,25 +75,35 @@ def _stated(claim: Claim) -> str | None:
         return claim.text
     text = without_explanation(claim.text).strip("* ")
     if formulas := _FORMULAS.match(text):
-        return formulas[0]
-    return None if _REMARK.match(text) else _unstated(text)
+        return _right_side(formulas[0])
+    if _REMARK.match(text):
+        return None
+    is_a_sentence_on_a_number = re.match(r"-?\$?\d[\d.,/]* [a-z]{2}", text) and not _is_bare(text)
+    return _as_latex(stated_number(claim)) if is_a_sentence_on_a_number else _unstated(text)
 
 
 def _unstated(text: str) -> str | None:
     """The whole text if it is bare mathematics or a name, and otherwise what its prose ends on."""
-    text = text.strip()
+    text = ending(text).strip()
     if _is_bare(text):
-        return text
-    formulas = list(_FORMULAS.finditer(text))
+        return _right_side(text)
+    runs = list(_FORMULAS.finditer(text))
     # A lone variable after the result, as in "7 values of $n$", is not the answer.
-    formulas = [found for found in formulas if not re.fullmatch(r"\W*[a-zA-Z]\W*", found[0])] or formulas
-    rest = text[formulas[-1].end() :] if formulas else text
-    if formulas and not re.search(r"\d", rest):
-        return _right_side(formulas[-1][0])
-    ending = _LEADS_TO_VALUE.split(without_explanation(rest.rpartition("\n")[2]))[-1].strip()
-    if _is_bare(ending) and (re.search(r"[\d\\π]", ending) or not re.search(r"\d", text)):
-        return _right_side(ending)
-    number = last_number(rest)
+    runs = [run for run in runs if not re.fullmatch(r"\W*[a-zA-Z]\W*", run[0])] or runs
+    rest = text[runs[-1].end() :] if runs else text
+    if runs and not re.search(r"\d", rest):
+        if text.endswith(("not ", "n't "), 0, runs[-1].start()):
+            raise NoSingleAnswer
+        formulas = re.findall(_FORMULA, runs[-1][0])
+        are_alike = {formula.count("=") for formula in formulas} in ({0}, {1})
+        return _right_side(runs[-1][0] if are_alike or " or " in runs[-1][0] else formulas[-1])
+    last = _LEADS_TO_VALUE.split(without_explanation(rest.rpartition("\n")[2]))[-1].strip()
+    if _is_bare(last) and (re.search(r"[\d\\π]", last) or not re.search(r"\d", text)):
+        return _right_side(last)
+    return _as_latex(last_number(rest))
+
+
+def _as_latex(number: Number | None) -> str | None:
     return f"{number}{'%' * number.percent}" if number else None
 
 
@@ -102,12 +120,12 @@ def _is_bare(text: str) -> bool:
 
 def _right_side(formula: str) -> str:
     r"""Working such as `a + b = 2 + 3 = 5` ends on its result. One `=` may be the answer itself."""
-    is_chain = formula.count("=") > 1 and not re.search(r",|\b(?:and|or)\b", formula)
-    return formula.rpartition("=")[2] if is_chain else formula
-
-
-def _is_degenerate(answer: str) -> bool:
-    return bool(re.search(rf"(?:[(\[{{][^()\[\]{{}}]*+){{{_DEEPEST_NESTING}}}", answer))
+    steps = split_outside_brackets(re.sub(r"\\[()\[\]]|\\(?:begin|end)\{[ae]\w+\*?\}", " ", formula), "=")
+    is_list = len(split_outside_brackets("".join(steps).rstrip(" ,.$\n"), r",(?!\d{3})|\b(?:and|or)\b")) > 1
+    is_list = is_list or re.search(r"\\text\{ *(?:and|or)\b", formula) is not None
+    if len(steps) <= 3 or is_list:
+        return formula
+    return steps[-3] if re.fullmatch(r"\W*[a-zA-Z]\W*", steps[-1]) else steps[-1]
 
 
 def _bases_named(question: str) -> set[str]:

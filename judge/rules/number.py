@@ -6,7 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.claims import Claim, NoSingleAnswer, final_answer, without_explanation
+from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
 from judge.rules.number_words import words_to_digits
 from judge.rules.numerals import CURRENCY, NUMERAL, Number, number_of, plain_text
 from judge.rules.reply import own_reply
@@ -24,12 +24,23 @@ _ALTERNATIVE = re.compile(
     r"(?P<unit> ?[a-z]+)?[\W_]*\b(?:or|and/or|maybe|perhaps|possibly)\b(?: \w+){0,3}[\W_]*", re.IGNORECASE
 )
 _LISTED = re.compile(r"[ $*]*(?:[,;]|,? ?and|to|-)?[ $*]*")
+_FURTHER_CLAUSE = re.compile(r"[;=≈]|, |\b(?:and|or|so|then|but|which|leav\w+|making|total|is|are|gives)\b")
+_BOUND = re.compile(r"^\W*(?:(?:more|less|fewer|greater) than\b|[<>≤≥])|\d or (?:more|less|fewer)\b")
+_NOT_A_COUNT = re.compile(
+    r"(?<![ty]-)\bone\b(?! (?:hundred|thousand))|\b\w+ (?:way|step|method|check|approach|decimal)",
+    re.IGNORECASE,
+)
 _NEGATED = re.compile(r"(?:\bnot|n't(?: be)?|rather than|instead of) [*$]*$")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|over|for|after|across|during|from|of|on|with|per) (?P<known>(?:the|all) )?$"
 )
+_IN_A_NAME = re.compile(
+    r"(?:[A-Z]{2}(?<!USD|EUR|GBP|INR)|\b[ck]?m|\bft|\bH|[A-Za-z] ?[\^_]\{?)$"
+)  # CO2, m2, cm^2
 # The sides of a number that is only a piece of something else: 2^3, √2, 12π, 5x, 3:45, 1.2.3, x + 1.
-_PIECE_BEFORE = re.compile(r"(?:[\^_√][{(]?|sqrt[{(]?|± ?|\\pm ?|[\w)] ?[+×÷/] ?|[\d)] ?[-*] ?|\d[:.,])$")
+_PIECE_BEFORE = re.compile(
+    r"(?:[\^_√][{(]?|sqrt[{(]?|frac\{+|\}\{+|± ?|\\pm ?|[\w)] ?[+×÷/] ?|[\d)] ?[-*] ?|\d[:.,])$"
+)
 _PIECE_AFTER = re.compile(
     r" ?(?:[\^√π±]|\\(?:pi|sqrt|pm|frac)|[-+×÷*] ?[$(]?\d|\+ ?\w)|[:.,]\d|[xyzni]\b| ?[-+×÷/=] ?$"
 )
@@ -49,37 +60,47 @@ class NumberRule(Rule[Number]):
 def read_number(text: str, question: str = "") -> Number | None:
     if text.isascii() and text.isdigit() and len(text) < 20:
         return Number(Fraction(int(text)))
-    return final_answer(own_reply(text), partial(_stated, question), partial(last_number, question=question))
+    stated, unstated = partial(stated_number, question=question), partial(last_number, question=question)
+    return final_answer(own_reply(text), stated, unstated)
 
 
 def last_number(text: str, question: str = "") -> Number | None:
-    """The number that prose ends on. Words count only where there are no digits."""
-    text = plain_text(_CALCULATOR_NOTE.sub("", text))
+    """The number that prose ends on. Words count in its last sentence, or where it has no digits."""
+    text = plain_text(_CALCULATOR_NOTE.sub("", ending(text)))
     sentences = _SENTENCE_BREAK.split(text if re.search(r"\d", text) else words_to_digits(text))
+    if not re.search(r"\d", sentences[-1]):
+        sentences[-1] = words_to_digits(_NOT_A_COUNT.sub("", sentences[-1]))
     for skip_checks in (True, False):
         for sentence in reversed(sentences):
             if skip_checks and _CHECK.match(sentence):
                 continue
-            if numerals := list(NUMERAL.finditer(_LIST_LABEL.sub("", sentence))):
+            if numerals := _numerals(_LIST_LABEL.sub("", sentence)):
                 return _result_of_sentence(numerals, question)
     return None
 
 
-def _stated(question: str, claim: Claim) -> Number | None:
+def stated_number(claim: Claim, question: str = "") -> Number | None:
     if (bare := NUMERAL.fullmatch(claim.text)) and (number := number_of(bare)):
         return number
     text = without_explanation(plain_text(_CALCULATOR_NOTE.sub("", claim.text)))
     text = _CONCLUSION.split(re.sub(r"(?<=[\w*$%]) \([^()]*=[^()]*\)", "", text))[-1]
+    text = re.sub(r"^([ $]*-) +", r"\1", text)
+    if _BOUND.search(text):
+        raise NoSingleAnswer
     spelled = words_to_digits(text)
     if not re.search(r"\d", text) or (_opens_with_number(spelled) and not _opens_with_number(text)):
         text = spelled
-    numerals = list(NUMERAL.finditer(text))
-    if _opens_with_number(text):
+    numerals = _numerals(text)
+    if numerals and _opens_with_number(text):
         if len(numerals) > 1 and _are_rivals(numerals[0], numerals[1], listed=True):
             raise NoSingleAnswer
         return _whole_number(numerals[0])
-    is_about_something_else = re.match(r"[a-z]+(?:ed|ent|ect)\b|right\b|the same\b", text)
+    is_about_something_else = re.match(r"[a-z]+(?:ed|ent|ect)\b|right\b|the same\b|as\b", text)
     return _result_of_sentence(numerals, question) if numerals and not is_about_something_else else None
+
+
+def _numerals(text: str) -> list[Numeral]:
+    return [numeral for numeral in NUMERAL.finditer(text) if not _IN_A_NAME.search(_before(numeral))]
 
 
 def _opens_with_number(text: str) -> bool:
@@ -96,6 +117,7 @@ def _result_of_sentence(numerals: list[Numeral], question: str) -> Number:
         kept = [numeral for numeral in kept if _is_bold(numeral)] or kept
         kept = [numeral for numeral in kept if not _is_aside(numeral)] or kept
         kept = [numeral for numeral in kept if not _is_circumstance(numeral, question)] or kept
+        kept = [numeral for numeral in kept if _is_computed(numeral)] or kept
     if any(kept[-1] in pair and _are_rivals(*pair, listed=False) for pair in pairwise(numerals)):
         raise NoSingleAnswer
     return _whole_number(kept[-1])
@@ -130,6 +152,13 @@ def _is_aside(numeral: Numeral) -> bool:
     before = numeral.string[: numeral.start()]
     explains = "=" not in numeral.string and re.search(r"\d.* (?:because|since) [^,]*$", before[-120:])
     return before.rfind("(") > before.rfind(")") or bool(explains)
+
+
+def _is_computed(numeral: Numeral) -> bool:
+    """The 18 in `9 * 2 = $18 on 9 eggs`, where no further clause follows."""
+    return _before(numeral).rstrip().endswith("=") and not _FURTHER_CLAUSE.search(
+        numeral.string, numeral.end()
+    )
 
 
 def _is_circumstance(numeral: Numeral, question: str) -> bool:

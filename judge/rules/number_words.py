@@ -16,8 +16,10 @@ _PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth":
 _ONE, _SCALE, _PART = ("(?:" + "|".join(words) + r")" for words in (_ONES, SCALES, _PARTS))
 _SMALL = rf"(?:(?:{'|'.join(_TENS)})(?:[- ]{_ONE}\b)?|{'|'.join(_TEENS)}|{_ONE})\b"
 _PHRASE = re.compile(
-    rf"\b(?P<count>(?:{_SMALL}|a(?= {_SCALE}| half))(?:(?: {_SCALE}\b){{1,2}}(?:,? (?:and )?{_SMALL})?){{0,8}})"
-    rf"(?: point(?P<decimals>(?: {_ONE}\b)+)| and (?:a|one)[- ](?P<extra>{_PART})\b|[- ](?P<part>{_PART})s?\b)?",
+    rf"\b(?P<count>(?:{_SMALL}|a(?= {_SCALE}| half))"
+    rf"(?:(?: {_SCALE}\b){{1,2}}(?:,? (?:and )?{_SMALL})?){{0,8}})"
+    rf"(?: point(?P<decimals>(?: {_ONE}\b)+)"
+    rf"| and (?:a|one)[- ](?P<extra>{_PART})\b|[- ](?P<part>{_PART})s?\b)?",
     re.IGNORECASE | re.ASCII,
 )
 _PRONOUN = re.compile(

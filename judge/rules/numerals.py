@@ -31,18 +31,21 @@ _LATEX_TO_PLAIN = [
         (r"-  ?(?=-?[\d.,]+/)", "-"),
     ]
 ]
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})++|\d{1,2}(?:,\d\d)++,\d{3}|\d{1,3}(?: \d{3})++(?![/,]\d))(?!\d)|\d++"
+_UNDERSCORED = re.compile(r"(?<![\w}])_{1,2}([^_\n]+)_{1,2}(?!\w)")
+_DIGITS = r"(?:\d{1,3}(?:,\d\d(?=,))*+(?:,\d{3})++|\d{1,3}(?:\ \d{3})++(?![/,]\d))(?!\d)|\d++"
 NUMERAL = re.compile(
     rf"""
-    (?P<minus>(?<![\w)%}}])(?<![\d)%]\ )-(?:\ (?=[{CURRENCY}])|(?<=[=:]\ -)\ |(?<=is\ -)\ )?
+    (?P<minus>(?<![\w)%}}])(?<![\d)%]\ )-(?:\ (?=[{CURRENCY}])|(?<==\ -)\ )?
       |(?<![\d)%]\ )\b(?:[Nn]egative|[Mm]inus)\ )?
-    (?:(?P<currency>[{CURRENCY}])\ ?(?P<inner_minus>-)?)?
+    (?:(?P<currency>(?:US)?[{CURRENCY}])\ ?(?P<inner_minus>-)?)?
     (?:(?P<whole>\d++)(?:\ {{1,2}}|\ and\ )(?=\d{{1,3}}/\d))?
     (?P<digits>(?:{_DIGITS})(?:\.\d++)?|(?<![\w.])\.\d++)
     (?:\.?\\(?:overline|bar)\{{(?P<repeating>\d++)\}})?
-    (?:\ ?/\ ?(?P<denominator>-?(?:{_DIGITS})(?:\.\d++)?))?
+    (?:\ ?/\ ?(?P<denominator>-?(?:{_DIGITS})(?:\.\d++)?)
+      |\^\{{?(?P<power>-?\d{{1,2}})(?!\.?\d|\ ?[-+/]|[a-z])\}}?)?
     (?:(?:[eE]|\ *[×x*·]\ *10\^[{{(]?)(?P<exponent>[-+]?\d{{1,3}})(?!\d)[}})]?)?
     (?P<scales>(?:\ +(?:{"|".join(SCALES)})\b)++|(?(currency)[kKMB]|[kK])\b)?
+    (?::00\b)?
     (?P<percent>\ *(?:%|per\ ?cent\b))?
     """,
     re.VERBOSE,
@@ -86,7 +89,9 @@ def fold_unicode(text: str) -> str:
 
 def plain_text(text: str) -> str:
     """Text in which `NUMERAL` can find numbers, whatever Unicode or LaTeX they were written in."""
-    text = fold_unicode(text)
+    text = fold_unicode(text).replace("-**", "**-")
+    if "_" in text:
+        text = _UNDERSCORED.sub(r"\1", text)
     if "\\" in text:
         for pattern, plain in _LATEX_TO_PLAIN:
             text = pattern.sub(plain, text)
@@ -105,6 +110,10 @@ def number_of(numeral: re.Match[str]) -> Number | None:
         if not (denominator := _decimal(numeral["denominator"])):
             return None
         value /= denominator
+    if power := numeral["power"]:
+        if not value or len(numeral["digits"]) * abs(int(power)) > _MOST_DIGITS:
+            return None
+        value **= int(power)
     if numeral["whole"]:
         value += int(numeral["whole"])
     if numeral["exponent"]:

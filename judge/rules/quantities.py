@@ -14,13 +14,16 @@ _UNITS = {
     "°": "deg degree", "rad": "radian", "$": "dollar", "cent": "", "%": "",
 }  # fmt: skip
 _SYMBOL_OF = {name: symbol for symbol, names in _UNITS.items() for name in (symbol, *names.split())}
-_WORD = r"(?:[a-zA-Z]{3,}|[ckm]m|ft|in|yd|mi|[km]g|lb|oz|m[lL]|hr|sq|[ap]\.?m\.?)(?![a-zA-Z])"
+_WORD = r"(?:(?=[a-zA-Z]*[aeiou])[a-zA-Z]{3,}|[mk]ph|lbs|hrs|[ckm]m|ft|in|yd|mi|[km]g|lb|oz|m[lL]|hr|sq|(?i:[ap]\.?m\.?))(?![a-zA-Z])"
 _UNIT = re.compile(
     rf"(?:(?:\\text\{{[^{{}}]*\}}|(?<=[\d}}i]) {_WORD}(?:[ /][a-zA-Z]+)*+|(?<=\d)(?:[ck]m|kg)|°[CF]?|%)"
     r"(?:\^\{[23]\})?/?){1,4}$"
 )
 _LETTER_UNIT = re.compile(r"(?<=\d) [mgsL](?:/s)?(?:\^\{[23]\})?$")
-_QUALIFIER = re.compile(r"\b(?:or|not|least|most|more|less|than|maybe|times|plus|minus|factorial)\b")
+_CLOCK = re.compile(r"[012]?\d:[0-5]\d")
+_QUALIFIER = re.compile(
+    r",|\b(?:not|least|most|more|less|than|maybe|times|plus|minus|factorial|wrong)\b|^\W*(?:text\W)?(?:squared|cubed)\W*$"
+)
 
 
 class Quantity(NamedTuple):
@@ -31,7 +34,7 @@ class Quantity(NamedTuple):
     def number(self) -> Number | None:
         """The value, if it is a plain decimal or fraction."""
         numeral = NUMERAL.fullmatch(plain_text(self.value).strip().removeprefix("+"))
-        is_plain = numeral and not numeral["scales"] and "x" not in self.value
+        is_plain = numeral and not numeral["scales"] and not {"x", ":"} & set(self.value)
         number = number_of(numeral) if numeral and is_plain else None
         return number and Number(number.value, self.unit == "%")
 
@@ -39,7 +42,7 @@ class Quantity(NamedTuple):
         """The value, if it is a word or an option's letter rather than a product of variables."""
         if option := re.fullmatch(r"\(([A-Z])\)(?: ?[\d\\].*)?|(?:\\text\{)?([A-Z])\}?", self.value):
             return option[1] or option[2]
-        words = re.fullmatch(r"\\text\{([^{}]*)\}|((?=[a-zA-Z]{3})[a-zA-Z '-]+)", self.value)
+        words = re.fullmatch(r"\\text\{([^{}]*)\}|((?=.*[a-zA-Z]{3})[a-zA-Z '-]+)", self.value)
         if not words or (words[2] and "-" in words[2] and len(min(words[2].split("-"), key=len)) < 3):
             return None
         return re.sub(r"^(?:an?|the) ", "", (words[1] or words[2] or "").lower().strip(" ."))
@@ -59,19 +62,23 @@ def plainly_equal(one: Quantity, other: Quantity) -> bool | None:
     """None when it takes algebra to tell. A unit may be left out, but not changed."""
     if one.unit and other.unit and one.unit != other.unit:
         return False
-    if one.value.replace(" ", "") == other.value.replace(" ", "") and not re.search(r"\d \d", one.value):
+    if one.value == other.value:
         return True
     if (first := one.number()) and (second := other.number()):
         return first.equals(second)
-    if {one.unit, other.unit} & {"am", "pm"}:
+    if {one.unit, other.unit} & {"am", "pm"} or all(_CLOCK.fullmatch(side.value) for side in (one, other)):
         return one.value.removesuffix(":00").lstrip("0") == other.value.removesuffix(":00").lstrip("0")
     if one.word() and other.word():
         are_products = re.fullmatch("[a-z]{3}", one.value) and re.fullmatch("[a-z]{3}", other.value)
         return None if are_products else one.word() == other.word()
     if any("\\text" in side.value and side.word() for side in (one, other)):
         return (one.word() or one.value.lower()) == (other.word() or other.value.lower())
-    # Digits in another base, such as 52_8, are only ever equal as written.
-    return False if any(re.fullmatch(r"[\dA-F.]+_\{\d+\}", side.value) for side in (one, other)) else None
+    # Digits in another base, such as 52_8, and ratios of three or more are only ever equal as written.
+    return (
+        False
+        if any(re.fullmatch(r"[\dA-F.]+_\{\d+\}|.*:.*:.*", side.value) for side in (one, other))
+        else None
+    )
 
 
 def _symbol(unit: str) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from judge.rules.latex import is_one_group, split_outside_brackets
+from judge.rules.latex import MIRRORED, is_one_group, split_outside_brackets
 from judge.rules.quantities import Quantity, quantity
 
 _RELATION = r"[=<>]|\\(?:le|ge|ne|in|approx)(?![a-zA-Z])"
@@ -51,16 +51,21 @@ Shape = Quantity | Unordered | Ordered | Named | Relation
 
 def shape_of(text: str) -> Shape:
     if len(parts := split_outside_brackets(text, r",|\\cup(?![a-zA-Z])")) > 1:
-        return _unordered(parts[::2])
+        return _unordered(parts[::2], nested="," in parts[1::2])
     if len(parts := split_outside_brackets(text, _RELATION)) > 1:
         return _relation(parts[::2], parts[1::2])
+    if text.startswith("{") and is_one_group(text):
+        return shape_of(text[1:-1])
     if text == "\\emptyset":
         return Unordered(())
     if text.startswith("\\{") and is_one_group(text[1:]):
         builder = re.fullmatch(r"[a-z](?:\\in\(-\\infty,\\infty\))?[|:](.+)", text[2:-2])
-        return shape_of(builder[1] if builder else text[2:-2])
-    if matrix := re.fullmatch(r"\\begin\{matrix\}((?:(?!\\begin).)*)\\end\{matrix\}", text):
-        return _matrix(matrix[1])
+        members = shape_of(builder[1] if builder else text[2:-2])
+        return Unordered(tuple(dict.fromkeys(members.items))) if isinstance(members, Unordered) else members
+    if matrix := re.fullmatch(
+        r"((?:(?!\\begin)[^+])*)\\begin\{matrix\}((?:(?!\\begin).)*)\\end\{matrix\}", text
+    ):
+        return _matrix(matrix[2], factor=matrix[1])
     if is_one_group(text) and len(parts := split_outside_brackets(text[1:-1], ",")) > 1:
         return _bracketed(text[0] + text[-1], parts[::2])
     if 0 < len(re.findall(r"\\(?:pm|mp)(?![a-zA-Z])", text)) <= _MOST_SIGNS:
@@ -79,7 +84,7 @@ def as_interval(relation: Relation) -> Shape | None:
         point = sides[1 - variables[0]]
         return shape_of(f"(-\\infty,{point}),({point},\\infty)")
     if set(signs) <= {">", "\\ge"}:
-        sides, signs = sides[::-1], [{">": "<", "\\ge": "\\le"}[sign] for sign in signs[::-1]]
+        sides, signs = sides[::-1], [MIRRORED[sign] for sign in signs[::-1]]
     if sides[0] == variable:
         sides, signs = ["-\\infty", *sides], ["<", *signs]
     elif sides[-1] == variable:
@@ -90,14 +95,16 @@ def as_interval(relation: Relation) -> Shape | None:
     return Ordered(brackets, (quantity(sides[0]), quantity(sides[2])))
 
 
-def _unordered(parts: list[str]) -> Shape:
+def _unordered(parts: list[str], *, nested: bool = False) -> Shape:
     items: list[Shape] = []
     for part in filter(None, parts):
         shape = shape_of(part)
         if isinstance(shape, Named) and isinstance(shape.value, Unordered):
             items += [Named(shape.name, item) for item in shape.value.items]
+        elif isinstance(shape, Unordered) and not (nested and part.startswith("\\{")):
+            items += shape.items
         else:
-            items += shape.items if isinstance(shape, Unordered) else [shape]
+            items.append(shape)
     return items[0] if len(items) == 1 else Unordered(tuple(items))
 
 
@@ -109,14 +116,18 @@ def _relation(sides: list[str], signs: list[str]) -> Shape:
     if set(signs) <= {"=", "\\in", "\\approx"}:
         if _NAME.fullmatch(sides[0]):
             return Named(sides[0], shape_of(sides[-1]))
-        if not re.search("[a-zA-Z]", re.sub(r"\\[a-zA-Z]+", "", sides[0])) and not _NAME.match(sides[-1]):
+        if _NAME.fullmatch(sides[-1]) and _is_constant(sides[-2]):
+            return Named(sides[-1], shape_of(sides[-2]))
+        if _is_constant(sides[-1]) and _is_constant(sides[-2]):
             return shape_of(sides[-1])
     return Relation(tuple(sides), tuple(signs))
 
 
+def _is_constant(text: str) -> bool:
+    return not re.search("[a-zA-Z]", re.sub(r"\\text\{[^{}]*\}|\\[a-zA-Z]+", "", text))
+
+
 def _bracketed(brackets: str, parts: list[str]) -> Shape:
-    if brackets == "{}":
-        return _unordered(parts)
     items = tuple(map(shape_of, parts))
     # Only a pair can be an interval, so the brackets of anything else carry no meaning.
     is_rows = all(isinstance(item, Ordered) for item in items)
@@ -125,10 +136,13 @@ def _bracketed(brackets: str, parts: list[str]) -> Shape:
     return Ordered(brackets if len(items) == 2 else "()", items)
 
 
-def _matrix(body: str) -> Ordered:
+def _matrix(body: str, factor: str) -> Ordered:
     """A vector is a tuple, and any other matrix a tuple of rows."""
+    scaled = "{0}({1})" if factor else "{1}"
     lines = filter(str.strip, body.split("\\newline"))
-    rows = [tuple(shape_of(cell.strip()) for cell in line.split("&")) for line in lines]
+    rows = [
+        tuple(shape_of(scaled.format(factor, cell.strip())) for cell in line.split("&")) for line in lines
+    ]
     if all(len(row) == 1 for row in rows):
         return Ordered("()", tuple(row[0] for row in rows))
     return Ordered("()", tuple(Ordered("()", row) for row in rows))

@@ -1,0 +1,66 @@
+import itertools
+import json
+import random
+
+import pytest
+
+from evalfleet.grading import Answer
+from judge.graders import make_grader
+
+MODELS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
+# Answers of MATH-500 that are the same although they are written differently, apart from a left-out unit.
+SAME_VALUE = []
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+async def gsm8k_verdicts(data_dir, grader):
+    questions = rows(data_dir / "gsm8k" / "test.jsonl")
+    solutions = rows(data_dir / "gsm8k" / "example_model_solutions.jsonl")
+    for row, solved in zip(questions, solutions, strict=True):
+        for model in MODELS:
+            answer = Answer(
+                response=solved[model]["solution"], reference=row["answer"], question=row["question"]
+            )
+            yield model, (await make_grader(grader).grade(answer)).correct, solved[model]["is_correct"]
+
+
+@pytest.mark.parametrize("grader", ["number", "math"])
+async def test_every_published_gsm8k_label_agrees(data_dir, grader):
+    verdicts = [verdict async for verdict in gsm8k_verdicts(data_dir, grader)]
+
+    assert len(verdicts) == 5276
+    assert [verdict for verdict in verdicts if verdict[1] is not verdict[2]] == []
+
+
+async def test_sglang_gives_the_scripts_scores(data_dir):
+    right = [model async for model, correct, _ in gsm8k_verdicts(data_dir, "sglang") if correct]
+
+    assert [right.count(model) for model in MODELS] == [296, 515, 467, 742]
+
+
+async def test_each_math_solution_is_right_against_its_own_answer(data_dir):
+    for row in rows(data_dir / "math500" / "test.jsonl"):
+        for reference in (row["answer"], row["solution"]):
+            answer = Answer(response=row["solution"], reference=reference, question=row["problem"])
+            assert (await make_grader("math").grade(answer)).correct, row["answer"]
+
+
+def without_unit(answer):
+    for unit in ("^\\circ", "\\$", "\\mbox{ cm}^2", "x="):
+        answer = answer.replace(unit, "")
+    return answer
+
+
+@pytest.mark.parametrize("count", [2000, pytest.param(None, marks=pytest.mark.slow)])
+async def test_a_math_solution_passes_for_another_answer_only_if_that_is_equal(data_dir, count):
+    solutions = {row["answer"]: row["solution"] for row in rows(data_dir / "math500" / "test.jsonl")}
+    pairs = list(itertools.permutations(solutions, 2))
+    for own, other in random.Random(0).sample(pairs, count or len(pairs)):
+        verdict = await make_grader("math").grade(Answer(response=solutions[own], reference=other))
+        bare = {without_unit(own), without_unit(other)}
+        has_one_unit_at_most = bool(bare & {own, other})
+        equal = has_one_unit_at_most and (len(bare) == 1 or bare in SAME_VALUE)
+        assert verdict.correct is equal, (own, other)
