@@ -102,7 +102,8 @@ async def _dispatch(
         for number in _SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
         slots = slots_per_shard(min(plan.task.options.in_flight(), len(backlog)))
-        await dispatcher.run(get_node_ip_address(), RayLauncher(briefing), slots)
+        async with recorder.metrics.exported(plan.spec.task):
+            await dispatcher.run(get_node_ip_address(), RayLauncher(briefing), slots)
     return dispatcher.cause
 
 

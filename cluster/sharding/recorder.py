@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from cluster.console import say
+from cluster.run_metrics import RunMetrics
 from evalfleet.errors import BadInput, ContextOverflow, Halt
 from evalfleet.ledger import Ledger, Tally
 from evalfleet.records import Key, Record, key_of
@@ -22,6 +23,7 @@ class Recorder:
     def __init__(self, writer: RunWriter, max_cost: float | None) -> None:
         self.progress = writer.progress
         self.ledger = Ledger(max_cost, self.progress.committed_usd, save=self._save_reservation)
+        self.metrics = RunMetrics()
         self.failed_verdicts = 0
         self.is_hurried = False
         """Set when the run is told to stop: a failing store is then not waited for."""
@@ -59,6 +61,7 @@ class Recorder:
         self.progress.correct += sum(record.get("correct") is True for record in records)
         for role, tally in usage.items():
             tally.add_to(self.progress.usage.setdefault(role, Usage()))
+        self.metrics.count(records, usage)
 
     def why_incomplete(self) -> Halt | BadInput:
         """For a run that was not stopped, but in which samples failed."""
@@ -73,9 +76,12 @@ class Recorder:
             rows, self._rows = self._rows, []
             generations, self._generations = list(self._generations.values()), {}
             stored_so_far, self.has_stored_everything = self.has_stored_everything, False
+            started = time.monotonic()
             await self._write(self._writer.write_generations, generations)
             await self._write(self._writer.write_samples, rows)
             self.has_stored_everything = stored_so_far
+            if rows or generations:
+                self.metrics.count_flush(time.monotonic() - started)
             await self._write_progress()
 
     async def _save_reservation(self) -> None:
@@ -99,6 +105,7 @@ class Recorder:
             try:
                 await asyncio.to_thread(write, content)
             except OSError as error:
+                self.metrics.count_write_failure()
                 if self._failing_since is None:
                     self._failing_since = time.monotonic()
                     say(f"Cannot write to {location}: {error}. Trying again for {STORE_PATIENCE_S} s.")
