@@ -21,7 +21,8 @@ _NO_MODEL = re.compile(
     r"|\bmodel\b\W+(\S+ )?(has been|was|is) (deprecated|retired|decommissioned|shut down)"
 )
 _OVERFLOW = re.compile(
-    r"context[_ ](length|window|size)|maximum (model|context) length|max_model_len|prompt is too long|too many tokens"
+    r"context[_ ](length|window|size)|maximum (model|context) length|max_model_len"
+    r"|prompt is too long|too many tokens"
 )
 _FLAGGED = re.compile(r"moderation|flagged|content[_ ](filter|policy)")
 

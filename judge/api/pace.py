@@ -12,13 +12,18 @@ CATCH_UP = 0.02
 """Seconds by which a timer may be late without that time being lost."""
 
 _MINUTE = 60.0
-_LESSONS_LAST = 300.0
+
+# In seconds.
+_FIRST_GAPS = (0.0, 0.1, 0.5)
+_SPARE_SECONDS = 0.05
+_RECONNECT_AFTER = 0.5
 _LONGEST_BACKOFF = 16.0
 _ONCE_IN_A_WHILE = 4.0
+_LESSONS_LAST = 300.0
+
 _NEARLY = 0.9
-_RECONNECT_AFTER = 0.5
-_SPARE_SECONDS = 0.05
-_FIRST_GAPS = (0.0, 0.1, 0.5)
+_MANY = 100
+"""Requests a second from which one more or less is within the headroom."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Pace:
         self._tokens_owed = self._tokens_spare = 0.0
         self._is_answering = False
         self._started = 0
+        # What refusals have taught.
         self._paused_until = self._reviewed_at = self._last_refusal = -math.inf
         self._unreviewed: Ticket | None = None
         self._refusals_in_a_row = 0
@@ -51,7 +57,8 @@ class Pace:
             self._review(self._unreviewed, now)
         elif now > self._last_refusal + _LESSONS_LAST:
             self._whole_seconds, self._counter.unused_share = False, 0.0
-        return max(self._next_request(now), self._next_tokens(), self._room_in_second(ticket, now))
+        paced = max(self._next_request(now), self._next_tokens())
+        return paced if paced > now else self._room_in_second(ticket, now)
 
     def start(self, ticket: Ticket, now: float) -> None:
         ticket.started, ticket.reserved = now, self._counter.count(ticket)
@@ -133,7 +140,8 @@ class Pace:
 
     def _room_in_second(self, ticket: Ticket, now: float) -> float:
         """At 4.5 calls a second, even spacing puts 5 in every other second, which some APIs refuse."""
-        if not self._whole_seconds:
+        is_fast = len(self._recent) > _MANY and self._recent[-_MANY].started > now - 1
+        if is_fast or not self._whole_seconds:
             return now
         second = 1 / HEADROOM
         requests, tokens = 1, self._counter.count_with_margin(ticket)
