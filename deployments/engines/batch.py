@@ -181,7 +181,7 @@ def take_over_attention(model: Any) -> int | None:
         return None
     tokens = [11, 12, 13, 14, 15, 16]
     expected = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=True)
-    cache = getattr(expected, "past_key_values", None)
+    cache: Any = getattr(expected, "past_key_values", None)
     if type(cache) is not DynamicCache or any(type(layer) is not DynamicLayer for layer in cache.layers):
         return None
     original = model.config._attn_implementation

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.utils.logging import disable_progress_bar
 
 from deployments.engines import EngineLoad, loading
 from deployments.engines.batch import Batch, take_over_attention
@@ -163,6 +164,7 @@ def _load(choice: OnCluster) -> tuple[Codec, Batch | OneByOne]:
 def _load_model(choice: OnCluster) -> Any:
     # Otherwise transformers asks a hosted service to convert a model that has no safetensors.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    disable_progress_bar()
     # Ray hides the GPUs that are not this replica's.
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, report = AutoModelForCausalLM.from_pretrained(

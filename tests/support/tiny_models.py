@@ -1,5 +1,7 @@
 """Randomly initialised models small enough for logic tests, and plain `transformers` as the reference."""
 
+from contextlib import contextmanager
+
 from evalfleet.options import EngineOptions
 from evalfleet.text import cut_at_stop
 
@@ -44,6 +46,20 @@ def save_tiny_model(folder, model_type="llama", **settings):
     return folder
 
 
+@contextmanager
+def one_torch_thread():
+    """Threads that wait for each other crawl on a loaded machine."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@one_torch_thread()
 def plain_greedy(name, prompts, max_tokens, stop=(), **settings):
     """The texts of `generate`, one prompt at a time, with none of our engine code."""
     from transformers import AutoModelForCausalLM, AutoTokenizer

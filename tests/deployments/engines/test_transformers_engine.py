@@ -12,23 +12,19 @@ from benchmarks.transformers_engine import STOP, five_shot_prompts
 from deployments.engines import start_engine
 from evalfleet.errors import BadInput, ContextOverflow, ModelError, TransientError
 from evalfleet.models import Request, Sampling
-from tests.support.tiny_models import SMOL, on_cluster, plain_greedy, save_tiny_model
+from tests.support.tiny_models import SMOL, on_cluster, one_torch_thread, plain_greedy, save_tiny_model
 
 SHOTS = "Question: 1 + 1?\nAnswer: 2\n\n" * 3
-# It ends by itself only after far more steps than any test waits for.
-ENDLESS = Request("a", Sampling(max_tokens=2000, temperature=1e-6, top_k=1))
+# Without an end token, this takes far more steps than any test waits for.
+ENDLESS = Request("a", Sampling(max_tokens=2000))
 
 
 @pytest.fixture(scope="module", autouse=True)
 def one_thread():
-    """Tiny tensors gain nothing from threads, which crawl on a loaded machine."""
-    torch = pytest.importorskip("torch", reason="needs the `cpu` extra")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with pytest.MonkeyPatch.context() as patch:
+    pytest.importorskip("torch", reason="needs the `cpu` extra")
+    with one_torch_thread(), pytest.MonkeyPatch.context() as patch:
         patch.setattr("deployments.engines.loading.cpu_threads", lambda choice: 1)
         yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +103,9 @@ async def test_other_architectures_give_right_texts(tmp_path, model_type, settin
         assert (engine.load().kv_cache_usage is not None) == batched
 
 
-async def test_a_shared_prefix_is_computed_once_even_behind_an_unrelated_prompt(tiny):
-    async with running(tiny) as engine:
+async def test_a_shared_prefix_is_computed_once_even_behind_an_unrelated_prompt(tiny_copy):
+    without_end_token(tiny_copy)
+    async with running(tiny_copy) as engine:
         other = asyncio.create_task(engine.generate(ENDLESS))
         await until(lambda: engine.load().running)
         await texts(engine, [f"{SHOTS}{number}" for number in range(5)], max_tokens=2)
@@ -252,6 +249,14 @@ async def test_logits_that_are_not_numbers_are_an_error_and_not_an_answer(tiny_c
         engine._runner._model.lm_head.weight.data[7] = float("nan")
         with pytest.raises(ModelError, match="--dtype"):
             await texts(engine, ["a"])
+
+
+async def test_a_token_that_the_model_lacks_fails_only_its_own_request(tmp_path):
+    folder = save_tiny_model(tmp_path, vocab_size=100)
+    async with running(folder) as engine:
+        with pytest.raises(ModelError, match="cannot read this prompt"):
+            await texts(engine, ["é"])
+        assert await texts(engine, ["a"], max_tokens=3) == plain_greedy(folder, ["a"], 3)
 
 
 async def test_a_crash_fails_every_call_and_the_health_check(tiny, monkeypatch):

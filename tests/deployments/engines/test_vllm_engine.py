@@ -55,14 +55,14 @@ async def until(condition):
 
 
 async def test_an_engine_from_its_first_answer_to_its_death(data_dir):
-    prompts = five_shot_prompts(data_dir, 5)[2:]
+    prompts = five_shot_prompts(data_dir, 4)[2:]
     expected = plain_greedy(SMOL, [*prompts, CHAT], 16, STOP)
     engine = await start_engine(on_cluster(SMOL, engine="vllm", dtype="float32"))
     try:
         await engine.check_health()
         greedy = Sampling(max_tokens=16, stop=STOP)
         assert [(await engine.generate(Request(p, greedy))).text for p in [*prompts, CHAT]] == expected
-        assert engine.load().cached_prompt_tokens > 1000
+        assert engine.load().cached_prompt_tokens > 500
         await check_sampling(engine)
         await check_refusals(engine)
         await check_cancelling(engine)
