@@ -40,7 +40,9 @@ def kill_all(processes):
 
 
 def _declare(gpus, accelerator):
-    """GPUs that are only declared are enough for Ray to place replicas and pin them."""
+    """GPUs that are only declared are enough for Ray to place replicas and pin them. None counts real ones."""
+    if gpus is None:
+        return []
     return [
         f"--num-gpus={gpus}",
         *([f"--labels=ray.io/accelerator-type={accelerator}"] if accelerator else []),

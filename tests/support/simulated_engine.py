@@ -67,6 +67,10 @@ class SimulatedEngine:
             finally:
                 self._running -= 1
         self._answered += 1
+        if request.conversation:
+            from tests.support.conversations import play_agent
+
+            return Generation(play_agent(request.prompt), prompt_tokens=10, completion_tokens=3)
         prompt = request.prompt if isinstance(request.prompt, str) else request.prompt[-1]["content"]
         asked = prompt.rpartition("What is ")[2].partition(" ")[0]
         index = int(asked) if asked.isdigit() else 0

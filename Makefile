@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-slow test-faults lint format benchmarks setup
+
+demo: $(VENV)/installed-cpu
+	$(BIN)/python -m tasks.gsm8k --sample --chat --max-tokens 128 \
+		--model-path HuggingFaceTB/SmolLM2-360M-Instruct --output-dir results/demo
+	$(BIN)/evalfleet report results/demo -o results/demo.html
+
+test: setup
+	$(BIN)/python -m pytest -m "not slow and not exhaustive"
+
+test-slow: setup
+	$(BIN)/python -m pytest -m "slow and not exhaustive"
+
+test-faults: setup
+	$(BIN)/python -m pytest tests/faults
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+benchmarks: setup
+	$(BIN)/python -m benchmarks
+
+setup: $(VENV)/installed-dev
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "evalfleet needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-cpu: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(INSTALL) --editable '.[cpu]'
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(INSTALL) --editable '.[cpu,dev]'
+	touch $@ $(VENV)/installed-cpu

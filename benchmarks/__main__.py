@@ -1,0 +1,25 @@
+"""`python -m benchmarks [NAME ...]` runs the benchmarks, one at a time. Keep the machine otherwise idle."""
+
+import sys
+from importlib import import_module
+
+NAMES = (
+    "peers",
+    "replica_throughput",
+    "slot_use",
+    "real_engine",
+    "transformers_engine",
+    "replica_scaling",
+    "large_run",
+    "rate_limit",
+    "conversations",
+)
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"Unknown benchmark {unknown.pop()}. They are: {', '.join(NAMES)}")
+    for name in sys.argv[1:] or NAMES:
+        benchmark = import_module(f"benchmarks.{name}")
+        print(f"\n{name}: {str(benchmark.__doc__).splitlines()[0]}", flush=True)
+        for figure, value in benchmark.measure().items():
+            print(f"{value:12.3f}  {figure}", flush=True)
