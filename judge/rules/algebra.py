@@ -54,8 +54,8 @@ def same_relation(reference: Relation, prediction: Relation) -> bool:
         return False
     expected = _steps([_parse_reference(side) for side in reference.sides], reference.signs)
     for (sign, first), (other_sign, second) in zip(expected, _steps(sides, prediction.signs), strict=True):
-        ratio = 1 if _equal(first, second) else sympy.simplify(first / second)
-        is_multiple = ratio == 1 or (ratio.is_number and ratio.is_finite and ratio.is_nonzero)
+        ratio = sympy.S.One if _equal(first, second) else sympy.simplify(first / second)
+        is_multiple = ratio.is_number and ratio.is_finite and ratio.is_nonzero
         if sign != other_sign or not is_multiple or (sign in MIRRORED and ratio < 0):
             return False
     return True
@@ -70,7 +70,7 @@ def _steps(sides: list[Expression], signs: tuple[str, ...]) -> list[tuple[str, E
 def _equal(first: Expression, second: Expression) -> bool:
     if first == second:
         return True
-    agreements = []
+    agreements: list[bool | None] = []
     for point in _points(first.free_symbols | second.free_symbols):
         values = first.subs(point), second.subs(point)
         # Identities such as ln(x²) = 2 ln(x) are meant only where both sides are real.

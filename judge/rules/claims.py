@@ -13,6 +13,8 @@ from judge.rules.boxes import Box, find_boxes
 T = TypeVar("T")
 
 LONGEST_ANSWER = 1000
+NO_TITLE = r"(?<!\b[SDM][trs])(?<!\bMrs)"
+"""Before a full stop, so that `Mr. Lee` ends no sentence."""
 _MOST_MARKERS = 20
 
 
@@ -44,28 +46,39 @@ _LEAD_IN = re.compile(r"(?:[\s:]|[*_]{2}(?=\s)|(?<=\n)[-•*] )*+")
 _DISPLAY = re.compile(r"\$\$.*?\$\$|\\\[.*?\\\]", re.DOTALL)
 # "St. Louis", "B. Paris" and "5. Or maybe 6" each stay in one piece.
 _SENTENCE_END = re.compile(
-    r"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z])(?<!\b[SDM][tr])\. +(?!Or\b)(?=[A-Z(*])"
-    r"|[,.…—] ?(?=(?i:no\W{1,3}wait|wait|actually|sorry|oops|i mean)\b)"
+    rf"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z]){NO_TITLE}\. +(?!Or\b)(?=[A-Z(*])"
+    r"|[,.!…—] ?(?=(?i:no\W{1,3}(?:wait|it)|wait|actually|sorry|oops|i mean)\b)"
 )
 _NUMBERED_STEPS = re.compile(r"\**1[.)] .*\n\**2[.)] ", re.DOTALL)
 _IN_WORDS = re.compile(r"[A-Za-z']{2,} \S+ \S+ ")
-_ROUNDED = re.compile(r"about|approx|roughly|≈")
-_SECOND_THOUGHT = re.compile(r"\b(?:wait|wrong|incorrect|mistake|error|actually|oops|correction|instead|no,)")
-_WRONG = r"(?:that|this|which)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)|a mistake)"
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|hmm|wrong|incorrect|mistake|error|actually|oops|correction|instead|no,|second thought"
+    r"|re-?(?:do|check|count|calculat|comput|consider))"
+)
+_WRONG = (
+    r"(?:that|this|which)"
+    r"(?:(?:'s| is| was) (?:wrong|incorrect|a mistake)"
+    r"|(?:'s not| (?:is|does)(?:n't| not)) (?:\w+ )?(?:right|correct))"
+)
 _RETRACTION = re.compile(
-    rf"^[^\d\n]{{0,20}}?\s*+{_WRONG}|\b(?:wait|no|hmm|oops|actually|sorry)\W{{1,3}}{_WRONG}"
-    r"|\bwait\b\D{0,60}?(?=it should be)"
-    r"|(?<!if )(?<!whether )\b(?:i made an? (?:\w+ )?(?:mistake|error)|i (?:was wrong|miscounted|miscalculated|misread|forgot)"
-    r"|i meant?\b|scratch that|correction:|wait\W{1,3}no\b|no\W{1,3}wait\b|oops\b"
+    rf"(?P<outright>^[^\d\n]{{0,20}}?\s*+{_WRONG}|\b(?:wait|no|hmm|oops|actually|sorry)\W{{1,3}}{_WRONG})"
+    r"|\bwait\b[^\n]{0,60}?(?=it should be|so it(?:'s| is))|\bactually, (?!let|to |yes|i should|the answer)"
+    r"|(?<!if )(?<!whether )\b(?:i made an? (?:\w+ )?(?:mistake|error)"
+    r"|i (?:was wrong|miscounted|miscalculated|misread|forgot|meant?\b)"
+    r"|scratch that|correction:|wait\W{1,3}no\b|no\W{1,3}wait\b|oops\b"
     r"|(?:actually|wait|no|sorry),? (?=it(?:'s| is| should be) \W{0,3}(?:\d|[a-j]\b)|\S*\d\W{0,3}$))"
 )
 # Every retraction holds one of these, and looking for them is far quicker.
 _RETRACTION_HINTS = (
-    "wrong", "correct", "not right", "mis", "error", "forgot", "i mean", "scratch", "wait", "oops",
+    "wrong", "correct", "right", "mis", "error", "forgot", "i mean", "scratch", "wait", "oops",
     "actually", "sorry", "no,", "no ",
 )  # fmt: skip
+_EXPLANATION_HEADING = re.compile(r"\n[ #*]{0,6}(?:explanation|justification)\**[:\n]")
 _FILLER = r"[\s$,;.&*]|\\[()\[\], ;]|\\q?quad|\\text|[{}]|and|or|[a-z](?:_\w)? ?="
-_JOINED = re.compile(rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively)\b[^.\n]{{0,25}}")
+_JOINED = re.compile(
+    rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively|and the (?:second|other))\b[^.\n]{{0,25}}"
+)
+_NEGATED = re.compile(r"\b(?:not|rather than|instead of) [$\\( ]*$")
 _DOUBTED = re.compile(r"[^.\n]{0,20}[. ]{1,2}\(?or (?:maybe|perhaps|possibly|it (?:could|might) be)\b")
 _RIVAL_INTEGER = re.compile(r"[$,]{0,2} or \$?(-?\d+)\$?\.?(?:\n|$)")
 _EXPLANATION = re.compile(
@@ -77,16 +90,23 @@ _EXPLANATION = re.compile(
 def final_answer(
     reply: str, stated: Callable[[Claim], T | None], unstated: Callable[[str], T | None]
 ) -> T | None:
-    """The last claim that `stated` can read or, without one, what `unstated` makes of what is not retracted."""
+    """The last claim that `stated` can read or, without one, what `unstated` makes of the prose."""
     lower = reply.lower() if reply.isascii() else reply.translate(_LOWER)
     try:
         for claim in _claims(reply, lower):
             answer = stated(claim)
             if answer is None and not claim.boxed:
                 continue
-            retracted = _retracted_length(lower[claim.end :])
-            return unstated(reply[claim.end + retracted :]) if retracted else answer
-        return unstated(reply[_retracted_length(lower) :])
+            if not (retraction := _last_retraction(lower[claim.end :])):
+                return answer
+            corrected = unstated(reply[claim.end + retraction.end() :])
+            return corrected or (None if retraction["outright"] else answer)
+        if retraction := _last_retraction(lower):
+            return unstated(reply[retraction.end() :]) or (
+                None if retraction["outright"] else unstated(reply)
+            )
+        explanation = _EXPLANATION_HEADING.search(lower)
+        return (unstated(reply[: explanation.start()]) if explanation else None) or unstated(reply)
     except NoSingleAnswer:
         return None
 
@@ -101,30 +121,37 @@ def ending(text: str) -> str:
     return text if len(text) <= LONGEST_ANSWER else re.sub(r"^\S+", "", text[-LONGEST_ANSWER:])
 
 
-def _retracted_length(lower: str) -> int:
-    """Up to the end of the last phrase such as `I made a mistake`."""
-    if not any(hint in lower for hint in _RETRACTION_HINTS):
-        return 0
-    return max((retraction.end() for retraction in _RETRACTION.finditer(lower)), default=0)
+def _last_retraction(lower: str) -> re.Match[str] | None:
+    """Such as `I made a mistake`. Only an `outright` one withdraws an answer that nothing replaces."""
+    if not lower or not any(hint in lower for hint in _RETRACTION_HINTS):
+        return None
+    return max(_RETRACTION.finditer(lower), key=re.Match.end, default=None)
 
 
 def _claims(reply: str, lower: str) -> Iterator[Claim]:
     """Best first. Words after a box usually only restate it, so they need a reason to overrule it."""
-    boxes = find_boxes(reply)
+    boxes = [
+        box for box in find_boxes(reply) if not _NEGATED.search(lower[max(0, box.start - 16) : box.start])
+    ]
     after = boxes[-1].end if boxes else 0
     doubt = _SECOND_THOUGHT.search(lower, after) if boxes else None
     for marker in reversed(list(_MARKER.finditer(lower, after))[-_MOST_MARKERS:]):
         before = lower[max(0, marker.start() - 40) : marker.start()]
         if marker[0].startswith("answer") and _NOT_ASSERTED.search(before):
             continue
-        emphatic = bool(_EMPHATIC.search(before))
+        emphatic = marker[0] == "####" or bool(_EMPHATIC.search(before))
         if not (claim := _sentence_after(reply, marker, emphatic)):
             continue
-        doubted = doubt and doubt.start() < marker.start()
-        if not boxes or doubted or (emphatic and not _ROUNDED.search(claim.text)):
+        has_reason = emphatic or (doubt and doubt.start() < marker.start())
+        if not boxes or (has_reason and not _only_describes(claim, boxes[-1])):
             yield claim
     if boxes:
         yield _boxed_claim(lower, boxes)
+
+
+def _only_describes(claim: Claim, box: Box) -> bool:
+    """Such as `about 1.41` or `minimal`, after a box that holds a value."""
+    return bool(re.match(r"\W*?(?:≈|(?<!\\)[A-Za-z]{3})", claim.text) and re.search(r"\d", box.content))
 
 
 def _sentence_after(reply: str, marker: re.Match[str], emphatic: bool) -> Claim | None:

@@ -78,7 +78,7 @@ def _same_members(references: Sequence[Shape], predictions: Sequence[Shape]) -> 
 def _point(shape: Shape) -> Ordered | None:
     """`x = 3, y = 4` as `(3, 4)`."""
     items = shape.items if isinstance(shape, Unordered) else ()
-    values = {item.name: item.value for item in items if isinstance(item, Named)}
+    values = {item.name.lstrip("\\"): item.value for item in items if isinstance(item, Named)}
     is_point = len(values) == len(items) > 1
     return Ordered("()", tuple(values[name] for name in sorted(values))) if is_point else None
 

@@ -16,6 +16,7 @@ _SYMBOLS = {
     "∅": "emptyset", "α": "alpha", "β": "beta", "θ": "theta", "λ": "lambda", "φ": "phi", "ω": "omega",
 }  # fmt: skip
 _UNICODE = str.maketrans({symbol: f"\\{name} " for symbol, name in _SYMBOLS.items()} | {"⟨": "(", "⟩": ")"})
+_RELATIONS = {"<=": "\\le ", ">=": "\\ge ", "!=": "\\ne ", "\\lt": "<", "\\gt": ">"}
 _REALS = r"(-\\infty,\\infty)"
 
 Rewrites = list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
@@ -27,9 +28,14 @@ def _compile(*rewrites: tuple[str, str | Callable[[re.Match[str]], str]]) -> Rew
 
 def _unwrap_text(command: re.Match[str]) -> str:
     """Words keep a text command, which tells them from a product of variables."""
-    content = command["content"].strip()
+    content = re.sub(r"^\(([a-z]{2,})\)$", r"\1", command["content"].strip())
     is_prose = not re.match(r"\\(?:math|bold|boxed|operator)", command[0])
-    is_words = re.fullmatch(r"[A-Za-z][A-Za-z .'/-]*", content) and content not in ("i", "e", "and", "or")
+    is_words = re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .'/-])*", content) and content not in (
+        "i",
+        "e",
+        "and",
+        "or",
+    )
     if is_words and not re.fullmatch(FUNCTIONS, content) and (is_prose or command[0].startswith("\\mathrm")):
         return f"\\text{{{content}}}"
     return f" {content} "
@@ -55,7 +61,7 @@ _LAYOUT = _compile(
 )
 _NOTATION = _compile(
     (r"(?i)^(?:\\text\{)?(?:the )?(?:final )?answer(?: is|:)\}?", ""),
-    (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
     (r"\{([^{}]+)\\over ([^{}]+)\}|^([^{}]+)\\over ([^{}]+)$", r"\\frac{\1\3}{\2\4}"),
     (r"\\(le|ge|ne)q(?:slant)?(?![a-z])", r"\\\1"),
     (r"<=|>=|!=(?<!\d!=)|\\[lg]t\b", lambda sign: _RELATIONS[sign[0]]),
@@ -69,6 +75,10 @@ _NOTATION = _compile(
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
     (r"\\%|(?:\\text\{)?\bper ?cent\b\}?", "%"),
     (r"\\(?:euro|pounds)\b", r"\\$"),
+    (r"¢", r"\\text{cents}"),
+    (r"\\frac ?\{ ?(\\text\{[^{}]*\}) ?\}\{ ?(\\text\{[^{}]*\}) ?\}", r"\1/\2"),
+    (r"(\\text\{[^{}]*\}) ?\\cdot ?(?=\\text)", r"\1"),
+    (r"\\begin\{cases\}([^&]*)\\end\{cases\}", lambda cases: cases[1].replace("\\newline", ",")),
     (rf"(?<!\\)[{CURRENCY}]", r"\\$"),
     (rf"(?<![\\a-zA-Z])({FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
     (r"(?i:\\text\{infinity\}|(?<![\\a-z])inf(?:inity)?\b)", r"\\infty "),
@@ -94,10 +104,11 @@ _NOTATION = _compile(
     (r"(\\frac *\{(?:[^{}]|\{[^{}]*\})*+\}) *(\w|\\pi)", r"\1{\2}"),
     (r"_ ?(\d+|[a-zA-Z])", r"_{\1}"),
     (r"(?<![\d.])(\d+) +(\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
+    (r"(?<![\d./])(\d+)/(\d+)(?= ?(?:[a-z]\b|\\pi|\\sqrt|\())", r"\\frac{\1}{\2}"),
+    (r"(?<=\d)_\{10\}", ""),
     (rf"(?:\\text\{{| )({'|'.join(SCALES)})\b\}}?", lambda scale: f"\\cdot {SCALES[scale[1]]}"),
     (r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)", lambda grouped: grouped[0].replace(" ", "")),
 )
-_RELATIONS = {"<=": "\\le ", ">=": "\\ge ", "!=": "\\ne ", "\\lt": "<", "\\gt": ">"}
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 # A space matters only inside words, after a command's name, before a unit, and where digits could group.
 _IDLE_SPACE = re.compile(r" (?![a-zA-Z\d])|(?<![a-zA-Z\d},]) |(?<=,) (?!\d)|(?<=[a-zA-Z}]) (?=\d)")

@@ -32,6 +32,7 @@ _REMARK = re.compile(
     r"(?:not|correct|right|wrong|valid|unique|consistent|verified|confirmed|reasonable|as|shown|above)\b"
 )
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
+_OPTION_AND_VALUE = re.compile(r"\(([A-E])\) ?(-?[\d\\].*)")
 _BASES = {"binary": "2", "octal": "8", "hexadecimal": "16"}
 _DEEPEST_NESTING = 30
 
@@ -49,6 +50,8 @@ class MathRule(Rule[str]):
         prediction = read_math(answer.response, answer.question)
         if prediction is None:
             return Verdict(False)
+        if option := _OPTION_AND_VALUE.fullmatch(prediction):
+            prediction = option[1] if Quantity(reference).word() == option[1] else option[2]
         expected, given = shape_of(readings(reference)[0]), shape_of(readings(prediction)[0])
         correct, reason = None, None
         if expected == given or _SPACE.sub("", reference) == _SPACE.sub("", prediction):

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
+from judge.rules.claims import NO_TITLE, Claim, NoSingleAnswer, ending, final_answer, without_explanation
 from judge.rules.number_words import words_to_digits
 from judge.rules.numerals import CURRENCY, NUMERAL, Number, number_of, plain_text
 from judge.rules.reply import own_reply
@@ -16,19 +16,22 @@ Numeral = re.Match[str]
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*+>>")
 _LIST_LABEL = re.compile(r"^[ #*]*+(?:Step \d+|\d{1,2}[.)](?= +[A-Za-z*]))")
-_SENTENCE_BREAK = re.compile(r"\n(?![Oo]r\b)|[.!?] +(?=[A-Z(])(?!Or\b)")
+_SENTENCE_BREAK = re.compile(rf"\n(?![Oo]r\b)|{NO_TITLE}[.!?] +(?=[A-Z(])(?!Or\b)")
+_ANSWER_FIRST = re.compile(r"\**-?\$?\d[\d,.]{0,20}(?: [a-z]{1,20})?[.*]*\n\n(?=[A-Z*])")
 _CHECK = re.compile(r"\W*(?:(?:let me|let's|to|we can) )?(?:double.)?(?:check|verif|note\b)", re.IGNORECASE)
-_CONCLUSION = re.compile(r"=|\b(?:so|therefore|thus|hence)\b")
+_CONCLUSION = re.compile(r"[=≈]|\b(?:so|therefore|thus|hence)\b")
 _LEAD = re.compile(rf"(?:[\s*_`\"'(\[{{~≈+{CURRENCY}]|\b(?:about|approximately|exactly|therefore|then)\b)*+")
 _ALTERNATIVE = re.compile(
-    r"(?P<unit> ?[a-z]+)?[\W_]*\b(?:or|and/or|maybe|perhaps|possibly)\b(?: \w+){0,3}[\W_]*", re.IGNORECASE
+    r"(?P<unit> ?[a-z]+)?[\W_]*(?:but )?(?:it )?"
+    r"\b(?:or|maybe|perhaps|possibly|could|might)\b(?: \w+){0,3}[\W_]*",
+    re.IGNORECASE,
 )
 _LISTED = re.compile(r"[ $*]*(?:[,;]|,? ?and|to|-)?[ $*]*")
 _FURTHER_CLAUSE = re.compile(r"[;=≈]|, |\b(?:and|or|so|then|but|which|leav\w+|making|total|is|are|gives)\b")
 _BOUND = re.compile(r"^\W*(?:(?:more|less|fewer|greater) than\b|[<>≤≥])|\d or (?:more|less|fewer)\b")
-_NOT_A_COUNT = re.compile(
-    r"(?<![ty]-)\bone\b(?! (?:hundred|thousand))|\b\w+ (?:way|step|method|check|approach|decimal)",
-    re.IGNORECASE,
+_RESULT_IN_WORDS = re.compile(
+    r"\b(?:is|are|be|has|have|left with|total of|(?:make|need|get|take|earn|pay|cost)s?) "
+    r"(?!one\b(?! hundred)|\w+ (?:ways|steps|methods)\b)(?P<words>(?:[a-z-]++ ?){1,6})[.!]?$"
 )
 _NEGATED = re.compile(r"(?:\bnot|n't(?: be)?|rather than|instead of) [*$]*$")
 _CIRCUMSTANCE = re.compile(
@@ -42,7 +45,8 @@ _PIECE_BEFORE = re.compile(
     r"(?:[\^_√][{(]?|sqrt[{(]?|frac\{+|\}\{+|± ?|\\pm ?|[\w)] ?[+×÷/] ?|[\d)] ?[-*] ?|\d[:.,])$"
 )
 _PIECE_AFTER = re.compile(
-    r" ?(?:[\^√π±]|\\(?:pi|sqrt|pm|frac)|[-+×÷*] ?[$(]?\d|\+ ?\w)|[:.,]\d|[xyzni]\b| ?[-+×÷/=] ?$"
+    r" ?(?:[\^√π±]|\\(?:pi|sqrt|pm|frac)|[-+×÷*] ?[$(]?\d|\+ ?\w)"
+    r"|[:.,]\d|[xyzni]\b(?! (?:as|more|faster))| ?[-+×÷/=] ?$"
 )
 
 
@@ -65,11 +69,14 @@ def read_number(text: str, question: str = "") -> Number | None:
 
 
 def last_number(text: str, question: str = "") -> Number | None:
-    """The number that prose ends on. Words count in its last sentence, or where it has no digits."""
+    """The number that prose ends on."""
+    if heading := _ANSWER_FIRST.match(text):
+        text = heading[0]
     text = plain_text(_CALCULATOR_NOTE.sub("", ending(text)))
     sentences = _SENTENCE_BREAK.split(text if re.search(r"\d", text) else words_to_digits(text))
-    if not re.search(r"\d", sentences[-1]):
-        sentences[-1] = words_to_digits(_NOT_A_COUNT.sub("", sentences[-1]))
+    if not re.search(r"\d", sentences[-1]) and (result := _RESULT_IN_WORDS.search(sentences[-1])):
+        spelled = words_to_digits(result["words"])
+        sentences[-1] = spelled if spelled[:1].isdigit() else ""
     for skip_checks in (True, False):
         for sentence in reversed(sentences):
             if skip_checks and _CHECK.match(sentence):
@@ -120,6 +127,8 @@ def _result_of_sentence(numerals: list[Numeral], question: str) -> Number:
         kept = [numeral for numeral in kept if _is_computed(numeral)] or kept
     if any(kept[-1] in pair and _are_rivals(*pair, listed=False) for pair in pairwise(numerals)):
         raise NoSingleAnswer
+    if len(kept) > 2 and all(_are_rivals(*pair, listed=True) for pair in pairwise(kept[-3:])):
+        raise NoSingleAnswer
     return _whole_number(kept[-1])
 
 
@@ -150,7 +159,9 @@ def _is_bold(numeral: Numeral) -> bool:
 
 def _is_aside(numeral: Numeral) -> bool:
     before = numeral.string[: numeral.start()]
-    explains = "=" not in numeral.string and re.search(r"\d.* (?:because|since) [^,]*$", before[-120:])
+    explains = "=" not in numeral.string and re.search(
+        r"\d.* (?:because|since|i\.e\.,?) [^,]*$", before[-120:]
+    )
     return before.rfind("(") > before.rfind(")") or bool(explains)
 
 

@@ -15,7 +15,7 @@ _LOOK_ALIKES = str.maketrans(dict.fromkeys("−–‐‑‒﹣", "-") | {"⁄": 
 _SUPERSCRIPTS = re.compile("[⁺⁻⁰¹²³⁴-⁹ⁿ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _OTHER_DIGIT = re.compile(r"(?![0-9])\d")
-_THIN_GROUP = re.compile(r"(?<=\d)(?:,\\! *|\{,\} ?|\\[, ]|[\u2009\u202f\xa0'’])(?=\d{3}(?!\d))")
+_THIN_GROUP = re.compile(r"(?<=\d)(?:,\\! *|\{,\} ?|\\[, ]|[\u2009\u202f\xa0'’_])(?=\d{3}(?!\d))")
 _LATEX_TO_PLAIN = [
     (re.compile(pattern), plain)
     for pattern, plain in [
@@ -35,7 +35,7 @@ _UNDERSCORED = re.compile(r"(?<![\w}])_{1,2}([^_\n]+)_{1,2}(?!\w)")
 _DIGITS = r"(?:\d{1,3}(?:,\d\d(?=,))*+(?:,\d{3})++|\d{1,3}(?:\ \d{3})++(?![/,]\d))(?!\d)|\d++"
 NUMERAL = re.compile(
     rf"""
-    (?P<minus>(?<![\w)%}}])(?<![\d)%]\ )-(?:\ (?=[{CURRENCY}])|(?<==\ -)\ )?
+    (?P<minus>(?<![A-Za-z\d)%}}])(?<![\d)%]\ )(?:-|(?<=\ )—)(?:\ (?=[{CURRENCY}])|(?<==\ -)\ )?
       |(?<![\d)%]\ )\b(?:[Nn]egative|[Mm]inus)\ )?
     (?:(?P<currency>(?:US)?[{CURRENCY}])\ ?(?P<inner_minus>-)?)?
     (?:(?P<whole>\d++)(?:\ {{1,2}}|\ and\ )(?=\d{{1,3}}/\d))?
@@ -77,7 +77,7 @@ class Number(NamedTuple):
 
 def fold_unicode(text: str) -> str:
     """Plain signs and digits. Superscripts and fractions become LaTeX, as NFKC would turn 2² into 22."""
-    text = _THIN_GROUP.sub(",\\\\!", text) if "\\" in text or "{" in text or not text.isascii() else text
+    text = _THIN_GROUP.sub(",\\\\!", text)
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(lambda run: f"^{{{run[0]}}}", text)
         text = _VULGAR_FRACTION.sub(

@@ -14,15 +14,17 @@ _UNITS = {
     "°": "deg degree", "rad": "radian", "$": "dollar", "cent": "", "%": "",
 }  # fmt: skip
 _SYMBOL_OF = {name: symbol for symbol, names in _UNITS.items() for name in (symbol, *names.split())}
-_WORD = r"(?:(?=[a-zA-Z]*[aeiou])[a-zA-Z]{3,}|[mk]ph|lbs|hrs|[ckm]m|ft|in|yd|mi|[km]g|lb|oz|m[lL]|hr|sq|(?i:[ap]\.?m\.?))(?![a-zA-Z])"
+_ABBREVIATION = r"[ckm]m|ft|in|yd|mi|[km]g|lbs?|oz|m[lL]|hrs?|sq|[mk]ph|(?i:[ap]\.?m\.?)"
+_WORD = rf"(?:(?=[a-zA-Z]*[aeiou])[a-zA-Z]{{3,}}|{_ABBREVIATION})(?![a-zA-Z])"
 _UNIT = re.compile(
     rf"(?:(?:\\text\{{[^{{}}]*\}}|(?<=[\d}}i]) {_WORD}(?:[ /][a-zA-Z]+)*+|(?<=\d)(?:[ck]m|kg)|°[CF]?|%)"
     r"(?:\^\{[23]\})?/?){1,4}$"
 )
 _LETTER_UNIT = re.compile(r"(?<=\d) [mgsL](?:/s)?(?:\^\{[23]\})?$")
+_DATE = re.compile(r"[A-Za-z]{3,}\d+")
 _CLOCK = re.compile(r"[012]?\d:[0-5]\d")
 _QUALIFIER = re.compile(
-    r",|\b(?:not|least|most|more|less|than|maybe|times|plus|minus|factorial|wrong)\b|^\W*(?:text\W)?(?:squared|cubed)\W*$"
+    r",|\b(?:not|least|most|than|maybe|plus|minus|factorial|wrong)\b|^\W*(?:text\W)?(?:squared|cubed)\W*$"
 )
 
 
@@ -40,7 +42,7 @@ class Quantity(NamedTuple):
 
     def word(self) -> str | None:
         """The value, if it is a word or an option's letter rather than a product of variables."""
-        if option := re.fullmatch(r"\(([A-Z])\)(?: ?[\d\\].*)?|(?:\\text\{)?([A-Z])\}?", self.value):
+        if option := re.fullmatch(r"\(([A-Z])\)|(?:\\text\{)?([A-Z])\}?", self.value):
             return option[1] or option[2]
         words = re.fullmatch(r"\\text\{([^{}]*)\}|((?=.*[a-zA-Z]{3})[a-zA-Z '-]+)", self.value)
         if not words or (words[2] and "-" in words[2] and len(min(words[2].split("-"), key=len)) < 3):
@@ -62,7 +64,7 @@ def plainly_equal(one: Quantity, other: Quantity) -> bool | None:
     """None when it takes algebra to tell. A unit may be left out, but not changed."""
     if one.unit and other.unit and one.unit != other.unit:
         return False
-    if one.value == other.value:
+    if one.value == other.value or (_DATE.fullmatch(one.value) and one.value.lower() == other.value.lower()):
         return True
     if (first := one.number()) and (second := other.number()):
         return first.equals(second)

@@ -4,33 +4,44 @@ import re
 
 from evalfleet.text import split_thinking
 
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>|assistantfinal")
 _END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end_?of_?text|separator|return)\|>|</s>|<end_of_turn>")
-_NEXT_QUESTION = re.compile(
-    r"(?:[\n.]| (?<=[\d}$] )(?=Question:))[ \t#*\[]{0,8}+(?:(?:New|Next|Another) )?"
-    r"(?:[Qq]uestion|QUESTION|Q|Problem|Exercise|User|Human)(?P<numbered> ?\d{1,3})?(?:\*{0,2}:|\])"
-)
 _STRUCK_OUT = re.compile(r"(?<!\S)~~[^~\s][^~\n]*+~~ ?")
+_HEADING_WORDS = ("uestion", "QUESTION", "Q", "Problem", "Exercise", "User", "Human")
+_HEADING = re.compile(
+    r"(?:^|[\n.]| (?<=[\d}$] )(?=Question:))[ \t#*\[]{0,8}+(?:(?:New|Next|Another) )?"
+    r"(?:[Qq]uestion|QUESTION|Q|Problem|Exercise|User|Human) ?(?P<number>\d{1,3})?(?:\*{0,2}:|\]|(?<!Q)\n)"
+)
 _ANSWERED = re.compile(r"\\boxed\{[^}]|#### ?[-$\d]|answer(?: is|\**:)", re.IGNORECASE)
-_PREAMBLE = re.compile(r"\s*+(?:$|#|(?:let'?s|let me|sure|okay|here|we|to solve|i will|i'll)\b\D*+$)", re.I)
+_PREAMBLE = re.compile(r"#|\**given\b|(?:let'?s|let me|sure|okay|here|to solve|i will|i'll)\b\D*+$", re.I)
+_LAST_LINE = re.compile(r"####\s?[-$]*[\d.,]+\n")
+_UNHEADED_QUESTION = re.compile(r"\s*+(?!Wait|Hmm|But|Is |Did )[^\n?]{20,}+\?")
 
 
 def own_reply(response: str) -> str:
-    text = split_thinking(response)[1] if "<" in response or "[" in response else response
-    if end := _END_OF_TURN.search(text):
-        text = text[: end.start()]
+    text = response
+    if "final" in text:
+        text = _FINAL_CHANNEL.split(text)[-1]
+    if "<" in text.replace("<<", "") or "[" in text:
+        text = _END_OF_TURN.split(split_thinking(text)[1], maxsplit=1)[0]
     if "~~" in text:
         text = _STRUCK_OUT.sub("", text)
-    return _before_next_question(text.replace("\r\n", "\n").strip())
+    text = text.replace("\r\n", "\n").strip()
+    if (last := _LAST_LINE.search(text)) and _UNHEADED_QUESTION.match(text, last.end()):
+        text = text[: last.end()]
+    if any(word in text for word in _HEADING_WORDS):
+        text = text[: _next_question(text)]
+    return text.rstrip()
 
 
-def _before_next_question(text: str) -> str:
+def _next_question(text: str) -> int:
     """A model may also restate its question, or number its own sub-questions. Those end nothing."""
-    headings = list(_NEXT_QUESTION.finditer(text))
+    headings = list(_HEADING.finditer(text))
     if not headings:
-        return text
+        return len(text)
     first = headings[0]
-    if not first["numbered"] and not _PREAMBLE.match(text, 0, first.start()):
-        return text[: first.start()].rstrip()
+    if first.start() and first["number"] != "1" and not _PREAMBLE.match(text, 0, first.start()):
+        return first.start()
     answered = _ANSWERED.search(text)
-    later = (heading for heading in headings if answered and heading.start() > answered.start())
-    return text[: next((heading.start() for heading in later), len(text))].rstrip()
+    later = (heading.start() for heading in headings if answered and heading.start() > answered.start())
+    return next(later, len(text))

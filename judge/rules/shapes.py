@@ -9,7 +9,7 @@ from judge.rules.quantities import Quantity, quantity
 _RELATION = r"[=<>]|\\(?:le|ge|ne|in|approx)(?![a-zA-Z])"
 _NAME = re.compile(
     r"(?:(?:m? ?\\angle|\\triangle|\\vec|\\overline|\\det) ?)?"
-    r"(?:\{?[a-zA-Z]\}?|\{?[A-Z]{2,3}\}?|[a-zA-Z]{4,}|\\(?!pi|infty)[a-zA-Z]+|\\text\{[^{}]*\}|\([a-z](?:,[a-z])+\))"
+    r"(?:\{?[a-zA-Z]\}?|\{?[A-Z]{2,3}\}?|[a-zA-Z]{4,}|\\(?!pi|infty)[a-zA-Z]+|\\text\{[^{}]*\}|\([a-z\\]+(?:,[a-z\\]+)+\))"
     r"(?:_\{[^{}]*\})?(?:\^\{-1\}|'+)?(?:\([\w,]*\))?"
 )
 _MOST_SIGNS = 3
@@ -66,10 +66,12 @@ def shape_of(text: str) -> Shape:
         r"((?:(?!\\begin)[^+])*)\\begin\{matrix\}((?:(?!\\begin).)*)\\end\{matrix\}", text
     ):
         return _matrix(matrix[2], factor=matrix[1])
-    if is_one_group(text) and len(parts := split_outside_brackets(text[1:-1], ",")) > 1:
-        return _bracketed(text[0] + text[-1], parts[::2])
     if 0 < len(re.findall(r"\\(?:pm|mp)(?![a-zA-Z])", text)) <= _MOST_SIGNS:
         return _unordered(_both_signs(text))
+    if point := re.fullmatch(r"[A-Z]?(\(.*,.*\))(?:\\text\{[^{}]*\})?", text):
+        text = point[1] if is_one_group(point[1]) else text
+    if is_one_group(text) and len(parts := split_outside_brackets(text[1:-1], ",")) > 1:
+        return _bracketed(text[0] + text[-1], parts[::2])
     return quantity(text)
 
 

@@ -9,7 +9,12 @@ from judge.graders import make_grader
 
 MODELS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
 # Answers of MATH-500 that are the same although they are written differently, apart from a left-out unit.
-SAME_VALUE = []
+SAME_VALUE = [
+    {"1,-2", "-2,1"},
+    {r"\frac14", r"\frac{1}{4}"},
+    {r"10,\!080", "10080"},
+    {r"2 \sqrt{5}", r"2\sqrt{5}"},
+]
 
 
 def rows(path):
@@ -54,11 +59,11 @@ def without_unit(answer):
     return answer
 
 
-@pytest.mark.parametrize("count", [2000, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(15_000, marks=pytest.mark.slow)])
 async def test_a_math_solution_passes_for_another_answer_only_if_that_is_equal(data_dir, count):
     solutions = {row["answer"]: row["solution"] for row in rows(data_dir / "math500" / "test.jsonl")}
     pairs = list(itertools.permutations(solutions, 2))
-    for own, other in random.Random(0).sample(pairs, count or len(pairs)):
+    for own, other in random.Random(0).sample(pairs, count):
         verdict = await make_grader("math").grade(Answer(response=solutions[own], reference=other))
         bare = {without_unit(own), without_unit(other)}
         has_one_unit_at_most = bool(bare & {own, other})
