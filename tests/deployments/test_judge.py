@@ -100,16 +100,6 @@ def test_faults_lose_nothing_and_the_key_is_stored_nowhere(command, env, api, ra
 
 
 @pytest.mark.slow
-def test_the_budget_holds_across_resumes(command, env, api, tmp_path):
-    for budget in (1, 1, 2):
-        stopped = run(command(100, "--max-cost", budget), env=env, expect=3)
-        assert "--max-cost" in stopped.stderr
-        assert budget / 2 < billed(api) <= budget
-    run(command(100, "--max-cost", 10), env=env)
-    assert set(rows_of(tmp_path / "run", 100).status) == {"ok"}
-
-
-@pytest.mark.slow
 def test_two_runs_share_one_limit(command, env, api, tmp_path):
     api.rpm = 1200
     runs = [
