@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster import roles
+from cluster.announcements import announce
 from cluster.connect import ray_cluster
 from cluster.console import say
 from cluster.plan import Plan
@@ -51,7 +52,7 @@ def execute(plan: Plan) -> Outcome:
         )
         with ExitStack() as cluster:
             try:
-                cause = _run_backlog(plan, backlog, recorder, cluster) if backlog else None
+                cause = _run_backlog(plan, backlog, recorder, cluster, folder.location) if backlog else None
             except (Halt, BadInput) as error:
                 cause = error
             except KeyboardInterrupt:
@@ -62,7 +63,7 @@ def execute(plan: Plan) -> Outcome:
 
 
 def _run_backlog(
-    plan: Plan, backlog: Backlog, recorder: Recorder, cluster: ExitStack
+    plan: Plan, backlog: Backlog, recorder: Recorder, cluster: ExitStack, location: str
 ) -> Halt | BadInput | None:
     # Stored generations can be graded without the model that made them.
     only_grading = not backlog.to_generate and type(plan.task).score is Task.score
@@ -72,6 +73,7 @@ def _run_backlog(
     if not only_grading:
         _check_prompts_fit(plan)
     cluster.enter_context(ray_cluster())
+    announce(plan.task, location)
     run_id = uuid.uuid4().hex
     connectors = {name: cluster.enter_context(roles.provide(role, run_id)) for name, role in needed.items()}
     return asyncio.run(_dispatch(plan, Briefing(plan.task, connectors, plan.rubric), backlog, recorder))

@@ -23,8 +23,16 @@ def _check_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _check_is_no_path(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise ValueError("expected a name, not a path")
+    return name
+
+
 Url = Annotated[str, AfterValidator(_check_url)]
 Name = Annotated[str, Field(min_length=1)]
+InnerName = Annotated[Name, AfterValidator(_check_is_no_path)]
+"""Such as a branch or a split, which libraries join to a folder's path."""
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Positive = Annotated[float, Field(gt=0)]
 GraderName = Literal["number", "math", "choice", "exact", "llm", "math+llm"]
@@ -175,7 +183,7 @@ class RunOptions(GraderOptions):
 
     model_path: Annotated[Name, _OPERATIONAL, Mark.MODEL_PATH] = "meta-llama/Meta-Llama-3.1-8B-Instruct"
     """A hub name or a folder. With --base-url, the model's name on that server."""
-    revision: Annotated[Name | None, _OPERATIONAL] = None
+    revision: Annotated[InnerName | None, _OPERATIONAL] = None
     """The model's branch, tag or commit on the hub."""
     base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
     """Evaluate this OpenAI-compatible server, and serve nothing."""

@@ -17,7 +17,7 @@ from evalfleet.files.template import fill, placeholders, with_line_breaks
 from evalfleet.files.values import as_text
 from evalfleet.models import Prompt
 from evalfleet.option_marks import Mark
-from evalfleet.options import Name, Options
+from evalfleet.options import InnerName, Name, Options
 from evalfleet.task import Sample, Task
 
 QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")
@@ -37,11 +37,11 @@ _OPERATIONAL = Mark.OPERATIONAL
 class CustomOptions(Options):
     """Your dataset"""
 
-    dataset: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
+    dataset: Annotated[Name | None, _OPERATIONAL] = None
     """A dataset on the hub, or a folder laid out like one, in place of --local-data-path."""
-    dataset_config: Annotated[Name | None, _OPERATIONAL] = None
+    dataset_config: Annotated[InnerName | None, _OPERATIONAL] = None
     """Its configuration, if it has several."""
-    split: Annotated[Name, _OPERATIONAL] = "test"
+    split: Annotated[InnerName, _OPERATIONAL] = "test"
     """Its split."""
     question_field: Annotated[Name | None, _OPERATIONAL] = None
     """The column of the question. Default: the one with a usual name."""
@@ -63,6 +63,10 @@ class CustomOptions(Options):
         if self.prompt_template and self.prompt_template_path:
             raise ValueError("give either --prompt-template or --prompt-template-path")
         return self
+
+    def file_references(self) -> dict[str, list[str]]:
+        # A hub name counts too: a dataset's card can point `datasets` at any local file or address.
+        return {"dataset": [self.dataset] if self.dataset else []}
 
 
 class Custom(Task[CustomOptions]):

@@ -32,8 +32,11 @@ class Folder:
         self._root = root.rstrip("/")
 
     def child(self, name: str) -> "Folder":
+        return Folder(self.child_location(name))
+
+    def child_location(self, name: str) -> str:
         address, mark, query = (self.location, "", "") if self.is_local else self.location.partition("?")
-        return Folder(f"{address.rstrip('/')}/{name}{mark}{query}")
+        return f"{address.rstrip('/')}/{name}{mark}{query}"
 
     def is_within(self, other: "Folder") -> bool:
         resolve = Path.resolve if self.is_local else Path

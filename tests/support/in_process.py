@@ -26,6 +26,7 @@ def evalfleet(capsys):
     def command(*arguments, expect=0):
         with (
             mock.patch("cluster.driver.ray_cluster", nullcontext),
+            mock.patch("cluster.driver.announce"),
             mock.patch("cluster.sharding.ray_tasks.RayLauncher", LocalLauncher),
             mock.patch(
                 "cluster.sharding.ray_tasks.slots_per_shard",
