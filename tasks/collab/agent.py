@@ -42,12 +42,14 @@ class Agent:
                 return await self._generate(self.last_prompt, "reply", turn)
             except ContextOverflow as overflow:
                 if forgotten := memory.make_room():
-                    self.forgotten_turns += forgotten
-                    system = await self._system_message(messages, memory)
-                elif self.dropped_turns < turn - 1:
-                    self.dropped_turns += 1
-                else:
+                    before, system = system, await self._system_message(messages, memory)
+                    # A method that only claims to have made room must not keep this loop going.
+                    if len(system["content"]) < len(before["content"]):
+                        self.forgotten_turns += forgotten
+                        continue
+                if self.dropped_turns >= turn - 1:
                     raise _still_too_long(overflow) from None
+                self.dropped_turns += 1
 
     async def ask(self, instruction: str, messages: Sequence[Message] = ()) -> str:
         """A call for the memory's own use, outside the conversation."""

@@ -54,7 +54,7 @@ def _load(source: str, notes: list[str]) -> list[Problem]:
     if not Path(source).suffix and not Path(source).expanduser().exists():
         raise BadInput(f"--datasets {source} is neither a file nor one of {', '.join(DATASETS)}.")
     rows = read_rows(source, ("problem", ("solution", "answer")))
-    return [Problem(row.text("problem"), _answer(row)) for row in rows]
+    return [Problem(row.text("problem").strip(), _answer(row)) for row in rows]
 
 
 def _answer(row: Row) -> str:

@@ -1,5 +1,6 @@
 """Who the simulated users are."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +22,7 @@ def load_profiles(path: Path | None, count: int | Literal["all"], notes: list[st
     """By id: the row's own, or else its position from 0."""
     profiles: dict[str, Profile] = {}
     for position, row in enumerate(read_rows(path or _DEFAULT, ("persona", "preferences"))):
-        name = next((row.text(column).strip() for column in _ID_COLUMNS if column in row), str(position))
+        name = _id_of(row) or str(position)
         if name in profiles:
             raise BadInput(f"{row.where}: another profile has the id {name!r}. Give each its own.")
         preferences = tuple(_preference(item, row.where) for item in row.items_of("preferences"))
@@ -35,6 +36,12 @@ def load_profiles(path: Path | None, count: int | Literal["all"], notes: list[st
     if count > len(profiles):
         notes.append(f"--n-profiles asks for {count}, but there are only {len(profiles)} profiles.")
     return dict(list(profiles.items())[:count])
+
+
+def _id_of(row: Row) -> str:
+    """The id picks the problems, so it must not change when a table tool saves 12 as 12.0."""
+    typed = next((row.text(column).strip() for column in _ID_COLUMNS if column in row), "")
+    return re.sub(r"^(\d+)\.0$", r"\1", typed)
 
 
 def _preference(item: Any, where: str) -> str:

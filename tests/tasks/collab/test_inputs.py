@@ -119,6 +119,7 @@ def test_a_preference_is_text_or_a_rule(tmp_path):
         (PERSON | {"preferences": [{"condition": "always"}]}, "action"),
         (PERSON | {"preferences": [{"when": "always", "action": "hint"}]}, "condition"),
         (PERSON | {"id": 0}, "another profile has the id '0'"),
+        (PERSON | {"id": 0.0}, "another profile has the id '0'"),
     ],
 )
 def test_a_bad_profile_is_named_by_its_line(tmp_path, row, message):

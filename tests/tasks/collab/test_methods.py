@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from evalfleet.errors import BadInput
+from evalfleet.errors import BadInput, ContextOverflow
 from evalfleet.records import generated, solution_of
 from evalfleet.store.schema import schema_with, to_table
 from tasks.collab import embeddings, methods
@@ -216,6 +216,15 @@ async def test_a_method_cannot_change_the_conversation(tmp_path, own_module):
     mine, vanilla = [await Stage(tmp_path, methods=[name]).solve() for name in ("my_methods:Mine", "vanilla")]
 
     assert mine == vanilla
+
+
+async def test_a_method_that_makes_no_real_room_cannot_hang_a_session(tmp_path, own_module):
+    own_module("from evalfleet import Memory\nclass Mine(Memory):\n def make_room(self): return 1")
+    stage = Stage(tmp_path, methods=["my_methods:Mine"])
+    stage.agent.context_characters = 10
+
+    with pytest.raises(ContextOverflow):
+        await stage.solve()
 
 
 async def test_state_that_is_not_json_names_the_method(tmp_path, own_module):

@@ -61,12 +61,14 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, ray_cluster):
     write_inputs(tmp_path, profiles=3)
     example = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/conversations.md").read_text(), re.DOTALL)
     (tmp_path / "my_methods.py").write_text(example[1])
-    stalling = False
+    first_sessions, stalling = {}, False
 
     async def play(body):
-        # The agent has recalled something, so this is a second session.
-        if stalling and "what you remember" in text_of(body["messages"]) and len(body["messages"]) > 2:
-            await asyncio.Event().wait()
+        instructions = body["messages"][0]["content"]
+        if persona := re.search(r"PERSONA-\d", instructions):
+            is_later = first_sessions.setdefault(persona[0], instructions) != instructions
+            if stalling and is_later and len(body["messages"]) > 2:
+                await asyncio.Event().wait()
         return play_any_role(body)
 
     def stored():
@@ -84,7 +86,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, ray_cluster):
         stalling = True
         with start([*command, "broken"], env=env, cwd=tmp_path) as process:
             try:
-                wait_until(lambda: stored() == 12 or process.poll() is not None, 120, "the first sessions")
+                wait_until(lambda: stored() == 12 or process.poll() is not None, 60, "the first sessions")
             finally:
                 process.kill()
         assert stored() == 12
