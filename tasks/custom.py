@@ -111,7 +111,7 @@ class Custom(Task[CustomOptions]):
 
     def template(self) -> str | None:
         if path := self.options.prompt_template_path:
-            return read_text(path).removesuffix("\n")
+            return read_text(path).rstrip("\n")
         return self.options.prompt_template and with_line_breaks(self.options.prompt_template)
 
     def read(self, *, needs_question: bool) -> list[Row]:

@@ -16,6 +16,7 @@ from evalfleet.files.row import Row
 from evalfleet.files.table import Line, extent, find_header, header_not_found, rows_under, usual_width
 
 _DELIMITERS = "\t,;|"
+_LINES_IN_HEAD = 10_000
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 
 
@@ -60,11 +61,12 @@ def _head(text: TextFile, dialect: _Dialect) -> list[Line]:
     """Read leniently: the delimiter may be the wrong one, and a title need not be valid CSV."""
     head = []
     with suppress(csv.Error):
-        reader = csv.reader(text.lines(), delimiter=dialect.delimiter)
+        reader = csv.reader(islice(text.lines(), _LINES_IN_HEAD), delimiter=dialect.delimiter)
         start = 1
         for cells in reader:
+            del cells[MAX_COLUMNS + 1 :]
             if extent(cells):
-                head.append((start, cells[: MAX_COLUMNS + 1]))
+                head.append((start, cells))
             if len(head) == HEADER_WITHIN_ROWS:
                 break
             start = reader.line_num + 1

@@ -20,7 +20,7 @@ Placed: TypeAlias = tuple[Any, str]
 # Joining files leaves their byte-order marks in the middle, and DOS ends one with Ctrl-Z.
 _PADDING = " \t\n\ufeff\xa0\x1a"
 _GAP = re.compile(f"[{_PADDING}]*")
-_SPANS_LINES = re.compile(rf"[{_PADDING}]*(\[|\{{[ \t]*\n)")
+_SPANS_LINES = re.compile(rf"[{_PADDING}]*(\[|\{{(.*([\[{{]|[^}}\n],))?[ \t]*\n)")
 
 
 def read_json(text: TextFile, columns: Columns, *, is_document: bool) -> Iterator[Row]:

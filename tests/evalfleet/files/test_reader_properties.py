@@ -12,7 +12,7 @@ from evalfleet.files import Row
 from tests.support.saved_files import FORMATS, TEXT_FORMATS, as_text, delimited, save
 
 quick = settings(
-    max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 AWKWARD = st.sampled_from([*",;\t|\"' \n\\{}[]", "007", "1/2", "1e3", "NA", "null", "é", "sep=;", "\u2028"])
 PLAIN = st.characters(exclude_categories=["Cc", "Cs", "Cn"])

@@ -123,7 +123,10 @@ def test_the_limit_on_a_row(tmp_path, suffix):
     path = tmp_path / f"f.{suffix}"
     long = "a line\n" * 150_000
     assert read(save(path, [{"q": long, "a": "1"}])) == [(long, "1")]
-    save(path, [{"q": "x", "a": "1"}, {"q": ("x" * 999 + "\n") * (MAX_ROW_CHARACTERS // 1000 + 1), "a": "1"}])
+    save(
+        path,
+        [{"q": "x", "a": "1"}, {"q": ("x" * 9999 + "\n") * (MAX_ROW_CHARACTERS // 10_000 + 1), "a": "1"}],
+    )
     assert "longer than the limit of 16,000,000" in refusal(path)
 
 

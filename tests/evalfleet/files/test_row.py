@@ -67,12 +67,12 @@ def test_a_broken_list_is_refused(cell):
 
 
 def test_json_lines_stream_and_import_nothing_heavy(tmp_path):
-    path = save(tmp_path / "f.jsonl", [{"a": "x" * 1000}] * 20_000)
+    path = save(tmp_path / "f.jsonl", [{"a": "x" * 10_000}] * 2000)
     script = f"""
 import sys, tracemalloc
 from evalfleet.files import read_rows
 tracemalloc.start()
-assert sum(1 for _ in read_rows({str(path)!r}, ["a"])) == 20_000
+assert sum(1 for _ in read_rows({str(path)!r}, ["a"])) == 2000
 assert tracemalloc.get_traced_memory()[1] < 5_000_000
 assert not {{"pyarrow", "openpyxl", "numpy", "pydantic", "datasets"}} & set(sys.modules)
 """

@@ -156,6 +156,13 @@ def test_shapes_of_a_json_document(tmp_path, document, indent, suffix):
     assert read(written(tmp_path / f"q.{suffix}", json.dumps(document, indent=indent))) == CLEAN
 
 
+def test_json_lines_wrapped_by_hand(tmp_path):
+    assert answers(written(tmp_path / "q.jsonl", '{"q": "x",\n "a": 1}\n{"q": "y",\n "a": 2}\n')) == [
+        "1",
+        "2",
+    ]
+
+
 def test_one_row_with_a_list_of_objects_is_not_a_wrapper(tmp_path):
     row = {"a": "x", "parts": [{"a": "inner"}]}
     assert answers(written(tmp_path / "q.json", json.dumps(row))) == ["x"]
