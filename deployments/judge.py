@@ -118,7 +118,8 @@ def _application() -> serve.Application:
         num_replicas=1,
         # Calls wait in the limiter, where runs take turns, and not in Serve's queue.
         max_ongoing_requests=1_000_000,
-        ray_actor_options={"num_cpus": 0},
+        # On the head: a GPU worker that held it would never be idle, so the autoscaler would keep it.
+        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
         health_check_period_s=2,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=2,
