@@ -1,0 +1,42 @@
+# Run on Ray's head, after `evalfleet up`. Both share the host's network, because a local Ray cluster and
+# the service listen on its loopback. So do they: reach them through an SSH tunnel.
+name: evalfleet
+
+services:
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    network_mode: host
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
+    volumes:
+      - .:/etc/prometheus:ro
+      - prometheus:/prometheus
+      - type: bind
+        source: /tmp/ray
+        target: /tmp/ray
+        read_only: true
+        # Docker would create it as root, and Ray could then not start.
+        bind: { create_host_path: false }
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    network_mode: host
+    restart: unless-stopped
+    environment:
+      GF_SERVER_HTTP_ADDR: 127.0.0.1
+      # Looking needs no login, and there is no admin with a default password.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/evalfleet.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+volumes:
+  prometheus:

@@ -1,0 +1,243 @@
+"""What the dashboard shows: five questions, and the queries that answer each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cluster.monitoring.promql import per_minute, per_second, quantile
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    about: str
+    unit: str
+    queries: dict[str, str]
+    """By legend."""
+    kind: Literal["lines", "bars", "numbers"] = "lines"
+
+
+def _of_runs(name: str, matcher: str = "") -> str:
+    return f'sum by (run, task, model) (evalfleet_run_{name}{{run=~"$run"{matcher and ", " + matcher}}})'
+
+
+_RUN = "{{task}} {{model}} ({{run}})"
+_DONE, _PLANNED = _of_runs("samples"), _of_runs("planned_samples")
+_IS_LIVE = f"{_of_runs('live')} == 1"
+_PACE = 'sum by (run, task, model) (deriv(evalfleet_run_samples{run=~"$run"}[2m]))'
+_ENGINE_TOKENS = "ray_evalfleet_engine_tokens_total"
+_JUDGE = "ray_evalfleet_judge"
+
+_PROGRESS = [
+    Panel(
+        "Progress",
+        "Samples finished, of those planned.",
+        "percentunit",
+        {_RUN: f"{_DONE} / {_PLANNED}"},
+        "bars",
+    ),
+    Panel(
+        "Time left",
+        "At the pace of the last two minutes.",
+        "s",
+        {_RUN: f"({_PLANNED} - {_DONE}) / ({_PACE} > 0) and {_IS_LIVE}"},
+        "numbers",
+    ),
+    Panel("Runs", "By status.", "short", {"{{status}}": "sum by (status) (evalfleet_runs)"}, "numbers"),
+    Panel("Running accuracy", "Of the samples graded so far.", "percentunit", {_RUN: _of_runs("accuracy")}),
+    Panel(
+        "Samples a second",
+        "Over the whole cluster.",
+        "short",
+        {"{{task}} {{status}}": per_second("ray_evalfleet_samples_total", "task, status")},
+    ),
+    Panel(
+        "Sessions an hour",
+        "Conversation runs only.",
+        "short",
+        {_RUN: _of_runs("samples_per_hour", 'task="collab"')},
+    ),
+    Panel(
+        "Sample latency",
+        "The time to generate one answer or hold one conversation, queueing included.",
+        "s",
+        {
+            "{{task}} median": quantile(0.5, "ray_evalfleet_sample_latency_seconds", "task"),
+            "{{task}} 95th percentile": quantile(0.95, "ray_evalfleet_sample_latency_seconds", "task"),
+        },
+    ),
+    Panel(
+        "Output tokens a second",
+        "By role, wherever its model is served.",
+        "short",
+        {"{{task}} {{role}}": per_second('ray_evalfleet_tokens_total{kind="completion"}', "task, role")},
+    ),
+]
+
+_GPUS = [
+    Panel(
+        "GPU use",
+        "The share of the time that each card was computing.",
+        "percent",
+        {"{{ip}} GPU {{GpuIndex}}": "max by (ip, GpuIndex) (ray_node_gpus_utilization)"},
+    ),
+    Panel(
+        "GPU memory",
+        "vLLM takes its share as it starts, so a full card need not be a busy one.",
+        "percentunit",
+        {
+            "{{ip}} GPU {{GpuIndex}}": "max by (ip, GpuIndex) "
+            "(ray_node_gram_used / (ray_node_gram_used + ray_node_gram_available))"
+        },
+    ),
+    Panel(
+        "Requests in the engines",
+        "If none wait and the KV cache has room, raise --concurrency.",
+        "short",
+        {"{{model}} {{state}}": "sum by (model, state) (ray_evalfleet_engine_requests)"},
+    ),
+    Panel(
+        "Replicas",
+        "Idle ones that are kept warm count too.",
+        "short",
+        {"{{model}}": "sum by (model) (ray_evalfleet_replica_up)"},
+    ),
+    Panel(
+        "Engine tokens a second",
+        "Prompt tokens include the cached ones.",
+        "short",
+        {"{{model}} {{kind}}": per_second(_ENGINE_TOKENS, "model, kind")},
+    ),
+    Panel(
+        "KV cache in use",
+        "On the fullest replica. Near 100%, requests have to wait.",
+        "percentunit",
+        {"{{model}}": "max by (model) (ray_evalfleet_engine_kv_cache_usage)"},
+    ),
+    Panel(
+        "Prefix-cache hits",
+        "The share of prompt tokens that did not have to be computed again.",
+        "percentunit",
+        {
+            "{{model}}": per_minute(_ENGINE_TOKENS + '{kind="cached_prompt"}', "model")
+            + " / "
+            + per_minute(_ENGINE_TOKENS + '{kind="prompt"}', "model")
+        },
+    ),
+]
+
+_JUDGING = [
+    Panel(
+        "Requests a minute, against the limit",
+        "Where the lines meet, the API's limit sets the pace.",
+        "short",
+        {
+            "{{model}}": per_minute(f"{_JUDGE}_requests_total", "model"),
+            "{{model}} limit": f"max by (model) ({_JUDGE}_rpm_limit) > 0",
+        },
+    ),
+    Panel(
+        "Tokens a minute, against the limit",
+        "APIs count the tokens that a request may use, so the limit can bind before the lines meet.",
+        "short",
+        {
+            "{{model}}": per_minute(f"{_JUDGE}_tokens_total", "model"),
+            "{{model}} limit": f"max by (model) ({_JUDGE}_tpm_limit) > 0",
+        },
+    ),
+    Panel(
+        "Calls waiting and in flight",
+        "Many waiting: the limit is the bottleneck. Many in flight: the API is slow.",
+        "short",
+        {
+            "{{model}} waiting": f"sum by (model) ({_JUDGE}_waiting)",
+            "{{model}} in flight": f"sum by (model) ({_JUDGE}_in_flight)",
+        },
+    ),
+    Panel(
+        "Wait for the limit",
+        "How long a call is held back before it is sent.",
+        "s",
+        {
+            "{{model}} median": quantile(0.5, f"{_JUDGE}_wait_seconds", "model"),
+            "{{model}} 95th percentile": quantile(0.95, f"{_JUDGE}_wait_seconds", "model"),
+        },
+    ),
+    Panel(
+        "Refusals and errors a minute",
+        "A refusal is a 429. If they go on, lower --judge-rpm or --judge-tpm.",
+        "short",
+        {"{{model}} {{outcome}}": per_minute(f'{_JUDGE}_requests_total{{outcome!="ok"}}', "model, outcome")},
+    ),
+    Panel(
+        "Cache hits a minute",
+        "Verdicts that needed no request of their own.",
+        "short",
+        {"{{model}}": per_minute(f"{_JUDGE}_cache_hits_total", "model")},
+    ),
+]
+
+_COST = [
+    Panel("Cost", "Outside APIs, across resumes.", "currencyUSD", {_RUN: _of_runs("cost_usd")}, "numbers"),
+    Panel(
+        "Budget taken",
+        "Of --max-cost, counting the most that calls in flight could cost.",
+        "percentunit",
+        {_RUN: f"{_of_runs('committed_usd')} / {_of_runs('budget_usd')}"},
+        "bars",
+    ),
+    Panel(
+        "Spending an hour",
+        "At the pace of the last minute.",
+        "currencyUSD",
+        {"{{model}}": f"{per_minute(f'{_JUDGE}_cost_usd_total', 'model')} * 60"},
+    ),
+]
+
+_FAILURES = [
+    Panel(
+        "Trouble",
+        "Prometheus's own pages, /alerts and /targets, say which.",
+        "short",
+        {
+            "Alerts firing": 'count(ALERTS{alertstate="firing", alertname=~"Evalfleet.+"}) or vector(0)',
+            "Targets down": 'sum(1 - up{job=~"ray|evalfleet"})',
+        },
+        "numbers",
+    ),
+    Panel(
+        "Samples without a score",
+        "`evalfleet show` gives their causes. Resuming tries them again.",
+        "short",
+        {
+            _RUN + " failed": _of_runs("samples", 'status="error"'),
+            _RUN + " ungraded": _of_runs("samples", 'status="ungraded"'),
+        },
+    ),
+    Panel(
+        "Parquet flushes a minute",
+        "Failed writes mean a full disk, or a store that cannot be reached.",
+        "short",
+        {
+            "{{task}}": per_minute("ray_evalfleet_flushes_total", "task"),
+            "{{task}} failed writes": per_minute("ray_evalfleet_write_failures_total", "task"),
+        },
+    ),
+    Panel(
+        "Time to flush",
+        "The mean. Rows wait in the driver's memory meanwhile.",
+        "s",
+        {
+            "{{task}}": per_minute("ray_evalfleet_flush_seconds_total", "task")
+            + " / "
+            + per_minute("ray_evalfleet_flushes_total", "task")
+        },
+    ),
+]
+
+QUESTIONS = {
+    "How far along is my run?": _PROGRESS,
+    "Are the GPUs busy?": _GPUS,
+    "Is the judge the bottleneck?": _JUDGING,
+    "What has it cost?": _COST,
+    "Is anything failing?": _FAILURES,
+}
