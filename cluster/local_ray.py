@@ -4,10 +4,12 @@
 """
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -60,9 +62,19 @@ def with_quiet_dashboard() -> Iterator[None]:
         yield
 
 
+def _allow_joining_on_loopback() -> None:
+    """Ray's loopback mode has no second node. Only that check is lifted, so the node stays on loopback."""
+    from ray._private import ray_constants
+
+    constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+    mock.patch("ray.scripts.scripts.ray_constants", constants).start()
+
+
 if __name__ == "__main__":
     os.environ.update(NO_TELEMETRY)
     from ray.scripts.scripts import main as ray_command
 
+    if any(argument.startswith("--address=127.") for argument in sys.argv):
+        _allow_joining_on_loopback()
     with with_quiet_dashboard():
         ray_command()  # type: ignore[no-untyped-call]

@@ -1,0 +1,117 @@
+"""Whole jobs under a real Slurm, each with a real Ray cluster."""
+
+import asyncio
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.commands import evalfleet_command, run
+from tests.support.model_server import ModelServer, add_up, question_in, write_sums
+from tests.support.ray_cluster import wait_until
+
+pytestmark = pytest.mark.slow
+
+LOOK_AROUND = """
+import json, os, sys, psutil, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+@ray.remote(num_gpus=1)
+def environment():
+    return dict(os.environ)
+
+context = ray.init()
+pinned = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes()]
+report = {
+    "resources": [node["Resources"] for node in ray.nodes()],
+    "folders": [node["RayletSocketName"].partition("/session_")[0] for node in ray.nodes()],
+    "workers": ray.get([environment.options(scheduling_strategy=on).remote() for on in pinned]),
+    "driver": dict(os.environ),
+}
+json.dump(report, open("report.json", "w"))
+sys.exit(3)
+"""
+
+
+def submit(slurm, folder, flags, command, env=None):
+    done = run(evalfleet_command("slurm", *flags, "--", *command), env=slurm.env | (env or {}), cwd=folder)
+    return done.stdout.split()[-1]
+
+
+def processes_of(slurm, job_id):
+    return [each for each in slurm.processes() if each.info["environ"].get("SLURM_JOB_ID") == job_id]
+
+
+def test_at_its_time_limit_a_job_flushes_and_is_requeued_and_resumes(slurm, tmp_path):
+    write_sums(tmp_path / "sums.jsonl", 60)
+    is_slow = True
+
+    async def answer(body):
+        if is_slow and int(question_in(body).split()[2]) >= 25:
+            await asyncio.sleep(3600)
+        return add_up(body)
+
+    with ModelServer(answer) as server:
+        task = ["python", "-m", "tasks.gsm8k", "--base-url", server.url, "--model-path", "scripted"]
+        task += ["--local-data-path", "sums.jsonl", "--num-shots", 0, "--output-dir", "it's a $run"]
+        job_id = submit(slurm, tmp_path, ["--cpus-per-task", 2, "--time", 30], task)
+        wait_until(lambda: len(server.requests) == 60, 120, "every question to be asked")
+
+        listening = {
+            connection.laddr.ip.removeprefix("::ffff:")
+            for process in processes_of(slurm, job_id)
+            for connection in process.net_connections()
+            if connection.status == "LISTEN"
+        }
+        assert listening == {"127.0.0.1"}
+
+        # Two minutes are left now, so Slurm itself sends the warning. The partition holds the job afterwards.
+        slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
+        try:
+            slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=2")
+            assert slurm.wait_for(job_id, "PENDING")["Restarts"] == "1"
+            slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
+            summary = json.loads((tmp_path / "it's a $run/summary.json").read_text())
+            assert (summary["status"], summary["n"]) == ("incomplete", 25)
+            assert processes_of(slurm, job_id) == []
+            is_slow = False
+        finally:
+            slurm.call("scontrol", "update", "PartitionName=main", "State=UP")
+        assert slurm.wait_for(job_id, "COMPLETED")["Restarts"] == "1"
+
+    correct = pq.read_table(tmp_path / "it's a $run/samples")["correct"].to_pylist()
+    assert (len(correct), sum(correct)) == (60, 45)
+    asked = Counter(int(question_in(body).split()[2]) for body in server.requests)
+    assert [asked[index] for index in range(60)] == [1] * 25 + [2] * 35
+    log = (tmp_path / f"evalfleet-{job_id}.log").read_text()
+    assert "attempt 1" in log and "attempt 2" in log and "Accuracy: 0.750" in log
+    assert "Traceback" not in log, log
+
+
+def test_ray_gets_the_allocation_and_the_settings_on_every_node(slurm, tmp_path):
+    (tmp_path / ".env").write_text("HF_TOKEN=hf-secret\nOPENAI_API_KEY=sk-secret\nHF_HOME=/outranked\n")
+    flags = ["--nodes", 2, "--cpus-per-task", 1, "--gres", "gpu:nvidia_a100:2"]
+    flags += ["--setup", "export FROM_SETUP=yes"]
+    env = {"HF_HOME": "/models/my cache", "NCCL_P2P_DISABLE": "1", "RAY_ADDRESS": "127.0.0.1:9"}
+
+    job_id = submit(slurm, tmp_path, flags, [sys.executable, "-c", LOOK_AROUND], env)
+
+    job = slurm.wait_for(job_id, "FAILED")
+    log = (tmp_path / f"evalfleet-{job_id}.log").read_text()
+    assert (tmp_path / "report.json").exists(), log
+    assert (job["ExitCode"], job["Restarts"]) == ("3:0", "0")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [(node["CPU"], node["GPU"]) for node in report["resources"]] == [(1, 2), (1, 2)]
+    assert {worker["SLURMD_NODENAME"] for worker in report["workers"]} == {"n1", "n2"}
+    for worker in report["workers"]:
+        assert (worker["HF_TOKEN"], worker["HF_HOME"]) == ("hf-secret", "/models/my cache")
+        assert (worker["NCCL_P2P_DISABLE"], worker["FROM_SETUP"]) == ("1", "yes")
+        assert "OPENAI_API_KEY" not in worker
+    assert report["driver"]["OPENAI_API_KEY"] == "sk-secret"
+    assert report["driver"]["RAY_AUTH_TOKEN"] != slurm.env["RAY_AUTH_TOKEN"]
+    assert "secret" not in log + (tmp_path / f"evalfleet-{job_id}.sbatch").read_text()
+    assert len(set(report["folders"])) == 2 and not any(Path(each).exists() for each in report["folders"])
+    assert processes_of(slurm, job_id) == []
