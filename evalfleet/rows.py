@@ -30,7 +30,7 @@ class Rows:
     def __getitem__(self, name: str) -> Array:
         if name not in self._columns:
             self._columns[name] = self._convert(name)
-        return self._columns[name][self.indices]
+        return self._columns[name].take(self.indices)
 
     def has(self, name: str) -> bool:
         return self._table is not None and name in self._table.schema.names
@@ -71,10 +71,11 @@ class Rows:
         """Rows with one label are not independent: a profile's, a group's, or a question's repeats."""
         if self.are_conversations:
             return self["profile_id"]
-        labels = self["sample_id"]
-        for position in np.flatnonzero(self.known("group")):
-            labels[position] = (self._columns["group"][self.indices[position]],)
-        return labels
+        if not (self["repeat"].any() or self.known("group").any()):
+            return self.indices
+        pairs = zip(self["sample_id"], self["group"], strict=True)
+        # A tuple keeps a group apart from a sample of the same name.
+        return np.fromiter((name if group is None else (group,) for name, group in pairs), object, len(self))
 
     def _convert(self, name: str) -> Array:
         if self._table is None or not self.has(name):

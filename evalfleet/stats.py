@@ -143,7 +143,9 @@ def clusters_needed(difference: Difference, tests: int = 1) -> int | None:
 
 
 def number(labels: Array) -> Array:
-    """0, 1, 2 ... for the distinct labels, in order of appearance."""
+    """0, 1, 2 ... for the distinct labels."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)[1]
     codes: dict[Any, int] = {}
     return np.fromiter((codes.setdefault(label, len(codes)) for label in labels), np.intp, len(labels))
 

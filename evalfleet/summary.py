@@ -1,6 +1,7 @@
 """The content of `summary.json`. Its names are part of the stored format: see docs/analysis.md."""
 
 from collections import Counter, defaultdict
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +16,8 @@ from evalfleet.store.layout import read_samples
 Summary: TypeAlias = dict[str, Any]
 
 _COLUMNS = (
-    *("sample_id", "group", "status", "correct", "prediction", "error", "finish_reason", "completion_tokens"),
+    *("sample_id", "repeat", "group", "status", "correct", "prediction", "error"),
+    *("finish_reason", "completion_tokens"),
     *("dataset", "method", "profile_id", "session_index", "end_reason"),
     *("turns", "enforcements", "user_tokens", "rewards", "cost_usd"),
 )
@@ -160,10 +162,7 @@ def _session_metrics(rows: Rows) -> dict[str, Estimate]:
     held = rows.generated
     profiles = held.clusters()
     rewards = [
-        (turn["reward"], profile)
-        for turns, profile in zip(held["rewards"], profiles, strict=True)
-        for turn in turns or ()
-        if turn["reward"] is not None
+        [turn["reward"] for turn in own or () if turn["reward"] is not None] for own in held["rewards"]
     ]
     return {
         "success_rate": accuracy(rows.scored),
@@ -172,7 +171,7 @@ def _session_metrics(rows: Rows) -> dict[str, Estimate]:
             name: stats.mean(held.numbers(name), profiles, floor=0.0)
             for name in ("user_tokens", "enforcements", "turns")
         },
-        "reward": stats.mean(*map(np.array, zip(*rewards, strict=True))) if rewards else Estimate(),
+        "reward": stats.mean(np.fromiter(chain(*rewards), float), profiles.repeat([*map(len, rewards)])),
     }
 
 

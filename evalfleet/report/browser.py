@@ -60,8 +60,12 @@ def _questions(contender: Contender, texts: _Texts) -> list[dict[str, Any]]:
         input=map(texts.number, rows["input"]),
         reference=map(texts.number, rows["reference"]),
         choices=rows["choices"],
-        tags=_records(**{name: rows[name] for name in tags}) or [None] * len(rows),
+        tags=_records(**{name: map(_label, rows[name]) for name in tags}) or [{}] * len(rows),
     )
+
+
+def _label(value: Any) -> str | None:
+    return None if value is None else str(value)
 
 
 def _answers(rows: Rows, texts: _Texts) -> list[dict[str, Any]]:

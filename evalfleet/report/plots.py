@@ -104,7 +104,9 @@ def curves(
     """Estimates by session, with their intervals as bands."""
     last = max(session for own in points.values() for session in own)
     step = int(Axis.covering([last], least_step=1).ticks[1])
-    x = Axis(sorted({1, *range(step, last + 1, step)}), "g", 0.7, last + 0.3)
+    x = Axis(
+        [*range(1, last + 1, step)] if step < 5 else [1, *range(step, last + 1, step)], "g", 0.7, last + 0.3
+    )
     bounds = (bound for own in points.values() for estimate in own.values() for bound in estimate)
     y = SHARES if form.endswith("%") else Axis.covering(bounds)
     lines = []

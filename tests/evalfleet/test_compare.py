@@ -1,5 +1,4 @@
 import itertools
-import json
 
 import pytest
 import scipy.stats
@@ -21,19 +20,6 @@ from tests.support.stored_runs import (
 def stored(tmp_path):
     names = (f"run-{letter}" for letter in "abcdef")
     return lambda rows, **changes: store_run(tmp_path / next(names), rows, **changes)
-
-
-def test_the_published_solutions(stored, data_dir):
-    lines = (data_dir / "gsm8k/example_model_solutions.jsonl").read_text().splitlines()
-    small, large = (
-        stored(answers(json.loads(line)[model]["is_correct"] for line in lines), model=model)
-        for model in ("6b_finetuning", "175b_verification")
-    )
-    [result] = compare([small, large])
-    assert (result.difference, result.n, result.won - result.lost) == (456 / 1319, 1319, 456)
-    assert result.p_value == pytest.approx(scipy.stats.binomtest(result.won, result.won + result.lost).pvalue)
-    assert result.conclusion.startswith("The difference is real: 175b_verification scores 34.6 points higher")
-    assert result.settings == {"model": ("6b_finetuning", "175b_verification")}
 
 
 @pytest.mark.parametrize("rows", [answers([1, 0, 1]), simulated_sessions({"vanilla": 0, "rag": 0.1})])

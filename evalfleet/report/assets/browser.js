@@ -57,7 +57,7 @@ function filters() {
 function matches(sample) {
   const answers = answersTo(sample).filter(Boolean);
   if (!answers.length) return false;
-  for (const [name, value] of view.tags) if (String(sample.tags?.[name]) !== value) return false;
+  for (const [name, value] of view.tags) if (sample.tags[name] !== value) return false;
   if (!view.pattern) return true;
   const holds = (number) => view.pattern.test(text(number));
   return (
@@ -168,7 +168,7 @@ function parsed(content) {
 }
 
 function sampleView(sample) {
-  const tags = Object.entries(sample.tags ?? {}).map(([name, value]) => badge(`${name}: ${value}`));
+  const tags = Object.entries(sample.tags).map(([name, value]) => badge(`${name}: ${value}`));
   const isSession = sample.answers.some((answer) => answer?.messages);
   return element(
     "div",
@@ -271,8 +271,8 @@ function picker(title, options, onChange) {
 function addTagPickers() {
   const tags = new Map();
   for (const sample of samples) {
-    for (const [name, value] of Object.entries(sample.tags ?? {})) {
-      tags.set(name, (tags.get(name) ?? new Set()).add(String(value)));
+    for (const [name, value] of Object.entries(sample.tags)) {
+      tags.set(name, (tags.get(name) ?? new Set()).add(value));
     }
   }
   for (const [name, values] of tags) {

@@ -5,20 +5,15 @@ import re
 
 import pytest
 
-from cluster.cli import dispatch
 from tests.support.commands import evalfleet_command, run
+from tests.support.model_server import ModelServer, replay
+from tests.support.s3_server import CREDENTIALS, S3Server
 from tests.support.stored_runs import answer, answers, failure, store_run, ungraded
 
 
-@pytest.fixture
-def evalfleet(capsys, monkeypatch, tmp_path):
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, expect=0):
-        assert dispatch(arguments) == expect
-        return capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture
@@ -108,10 +103,37 @@ def test_compare_prints_json_and_nothing_else(tmp_path):
     assert done.stderr == ""
 
 
+def test_compare_replayed_runs_of_the_published_solutions(evalfleet, data_dir, monkeypatch):
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(data_dir))
+    small, large = "6b_finetuning", "175b_verification"
+    for model in (small, large):
+        with ModelServer(replay(data_dir, model), models=[model]) as server:
+            evalfleet("run", "gsm8k", "--base-url", server.url, "--num-questions=all", "--output-dir", model)
+
+    better, same = json.loads(evalfleet("compare", small, large, small, "--json").out)["comparisons"]
+    assert (better["difference"], better["n"], better["won"], better["lost"]) == (456 / 1319, 1319, 499, 43)
+    assert better["conclusion"].startswith("The difference is real")
+    assert [small, large] in better["settings"].values()
+    assert (same["difference"], same["p_value"], same["settings"]) == (0, 1, {})
+
+
 def test_report_writes_a_page(evalfleet, mixed, tmp_path):
     assert str(tmp_path / "out/page.html") in evalfleet("report", mixed, "-o", "out/page.html").out
     assert "33.3%" in (tmp_path / "out/page.html").read_text()
     assert "Cannot write" in evalfleet("report", mixed, "-o", "out", expect=2).err
+
+
+@pytest.mark.slow
+def test_runs_in_s3(evalfleet, monkeypatch):
+    for name, value in CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    with S3Server() as s3:
+        first = store_run(s3.location("sweep/a"), answers([1, 0]))
+        second = store_run(s3.location("sweep/b"), answers([1, 1]), status=None)
+        assert "Accuracy: 1.000" in evalfleet("show", second).out
+        assert [line[0] for line in evalfleet("ls", s3.location("sweep")).out.splitlines()[1:]] == ["a", "b"]
+        assert "b scores 50.0 points higher than a" in evalfleet("compare", first, second).out
+        assert "There is no run" in evalfleet("show", s3.location("other"), expect=2).err
 
 
 @pytest.mark.parametrize("command", ["show", "ls", "compare", "report"])
