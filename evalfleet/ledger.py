@@ -8,6 +8,9 @@ from evalfleet.errors import Halt
 from evalfleet.models import Generation, Model, Request
 from evalfleet.spec import Usage
 
+_SHARE_AT_RISK = 0.2
+"""Calls that are open when a run is killed count at their worst case, so they may hold only this much."""
+
 
 class Ledger:
     """A `Budget`. A reservation is saved before its call is made, so a crash can only overcount."""
@@ -30,8 +33,8 @@ class Ledger:
         if self._limit is None:
             return
         async with self._queue:
-            while self.committed + usd > self._limit:
-                if self._spent + usd > self._limit:
+            while not self._has_room_for(usd, self._limit):
+                if not self._open:
                     raise Halt(
                         f"The budget is spent: ${self._spent:.4f} of ${self._limit:g} is used, and the next "
                         f"call could cost ${usd:.4f}. Raise --max-cost to go on."
@@ -45,6 +48,10 @@ class Ledger:
         except BaseException:
             self.settle(usd, 0.0)
             raise
+
+    def _has_room_for(self, usd: float, limit: float) -> bool:
+        at_risk = sum(self._open) + usd
+        return self._spent + at_risk <= limit and (not self._open or at_risk <= _SHARE_AT_RISK * limit)
 
     def settle(self, reserved: float, spent: float) -> None:
         if reserved in self._open:

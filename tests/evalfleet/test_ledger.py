@@ -19,6 +19,15 @@ async def test_a_call_waits_for_room_that_calls_in_flight_may_give_back():
     assert ledger.committed == pytest.approx(0.6)
 
 
+async def test_a_kill_could_cost_at_most_a_fifth_of_the_budget():
+    ledger = Ledger(100.0)
+    calls = [asyncio.create_task(ledger.reserve(1.0)) for _ in range(50)]
+    await asyncio.sleep(0)
+    assert ledger.committed == 20
+    for call in calls:
+        call.cancel()
+
+
 async def test_what_earlier_runs_spent_counts():
     with pytest.raises(Halt, match="Raise --max-cost"):
         await Ledger(1.0, spent=0.9).reserve(0.2)
