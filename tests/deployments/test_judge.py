@@ -28,7 +28,7 @@ def model():
 
 @pytest.fixture
 def api():
-    with ApiServer(key=KEY) as server:
+    with ApiServer(key=KEY, seed=2) as server:
         yield server
 
 
@@ -45,7 +45,7 @@ def command(model, api, tmp_path):
             *("--local-data-path", write_sums(tmp_path / f"{output}.jsonl", questions), "--num-shots", 0),
             *("--num-questions", "all", "--base-url", model.url, "--output-dir", tmp_path / output),
             *("--grader", "llm", "--judge-model", "scripted", "--judge-base-url", api.url),
-            *("--judge-max-tokens", 100, "--price", f"scripted={PRICE.prompt},{PRICE.completion}", *flags),
+            *("--price", f"scripted={PRICE.prompt},{PRICE.completion}", *flags),
         )
 
     return make
@@ -102,14 +102,13 @@ def test_faults_lose_nothing_and_the_key_is_stored_nowhere(command, env, api, ra
 @pytest.mark.slow
 def test_two_runs_share_one_limit(command, env, api, tmp_path):
     api.rpm = 1200
-    runs = [
-        start(command(150, output=name), env=env | {"EVALFLEET_CACHE_DIR": str(tmp_path / f"{name}-cache")})
-        for name in "ab"
-    ]
+    # Requests that differ keep the two runs from sharing verdicts.
+    runs = [start(command(150, "--judge-max-tokens", 100 + ord(name), output=name), env=env) for name in "ab"]
     for process, name in zip(runs, "ab", strict=True):
         output, _ = process.communicate(timeout=200)
         assert process.returncode == 0, output
         assert set(rows_of(tmp_path / name, 150).status) == {"ok"}
+    assert api.counts["ok"] == 300
     assert api.counts["refused"] <= 0.01 * api.counts["requests"]
 
 
