@@ -3,7 +3,6 @@ import pytest
 from cluster.flags import parse_flags
 from evalfleet import BadInput, load_run
 from tasks.custom import Custom, CustomOptions
-from tests.support.commands import run, task_command
 from tests.support.dataset_hub import hub_with, point_at
 from tests.support.model_server import ModelServer, question_in
 from tests.support.saved_files import FORMATS, save, save_grid
@@ -207,7 +206,7 @@ def test_a_dataset_folder_keeps_values_as_typed(tmp_path, monkeypatch):
         custom("--dataset", tmp_path / "files", "--split=dev")
 
 
-def test_a_spreadsheet_of_choices_end_to_end(ray_cluster, tmp_path):
+def test_a_spreadsheet_of_choices_end_to_end(evalfleet, tmp_path):
     grid = [
         ["Pet quiz"],
         ["Question", "A", "B", "Correct Answer"],
@@ -216,7 +215,7 @@ def test_a_spreadsheet_of_choices_end_to_end(ray_cluster, tmp_path):
     ]
     flags = ["--local-data-path", save_grid(tmp_path / "q.xlsx", grid), "--output-dir", tmp_path / "run"]
     with ModelServer(lambda body: "Answer: B") as server:
-        run(task_command("custom", "--base-url", server.url, *flags), env=ray_cluster.env)
+        evalfleet("run", "custom", "--base-url", server.url, *flags)
     assert all("A. cat\nB. dog" in question_in(body) for body in server.requests)
     _, samples = load_run(tmp_path / "run")
     assert samples.sort_by("sample_id").select(["reference", "prediction", "correct"]).to_pydict() == {

@@ -96,6 +96,7 @@ def test_shots_that_cannot_be_used(tmp_path, flags, message):
         math("--local-data-path", save(tmp_path / "q.jsonl", PROBLEMS), flags).load()
 
 
+@pytest.mark.slow
 def test_replayed_solutions_end_to_end(ray_cluster, data_dir, tmp_path):
     rows = map(json.loads, (data_dir / "math500" / "test.jsonl").read_text().splitlines())
     replies = {
