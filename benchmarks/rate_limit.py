@@ -1,11 +1,9 @@
-"""How much of an API's limit two runs use together: `python -m benchmarks.rate_limit [CASE ...]`.
+"""How much of an API's limit two runs use together.
 
 The model and the API are simulated by loopback servers, and the API enforces a sixtieth of its limit over
 any one second. The runs are real ones, started at once on one Ray cluster.
 """
 
-import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -46,7 +44,7 @@ def start_run(cluster, model, api, folder, flags):
     return start(command, env=cluster.env | {"EVALFLEET_CACHE_DIR": str(folder / "cache")})
 
 
-def measure(cluster, settings, flags):
+def two_runs(cluster, settings, flags):
     with (
         tempfile.TemporaryDirectory() as scratch,
         ModelServer(add_up) as model,
@@ -60,13 +58,15 @@ def measure(cluster, settings, flags):
     seconds = accepted[-1].time - accepted[0].time
     used = len(accepted) - 1 if api.rpm else sum(call.tokens for call in accepted[:-1])
     return {
-        "share_of_limit_used": round(used / seconds * 60 / (api.rpm or api.tpm), 3),
-        "refused": api.counts["refused"],
-        "requests": api.counts["requests"],
+        "share of the limit used": used / seconds * 60 / (api.rpm or api.tpm),
+        "share of requests refused": api.counts["refused"] / api.counts["requests"],
     }
 
 
-if __name__ == "__main__":
+def measure():
     with RayCluster(dashboard=False) as cluster:
-        for case in sys.argv[1:] or CASES:
-            print(json.dumps({"case": case, **measure(cluster, *CASES[case])}), flush=True)
+        return {
+            f"{case}: {figure}": value
+            for case, (settings, flags) in CASES.items()
+            for figure, value in two_runs(cluster, settings, flags).items()
+        }
