@@ -1,7 +1,10 @@
 """The task that docs/custom-tasks.md shows, run as the page says."""
 
 import re
+import sys
 import tomllib
+
+import pytest
 
 from evalfleet import load_run
 from tests.support.commands import evalfleet_command, run
@@ -30,29 +33,36 @@ def name_a_capital(body):
     return "Lima" if "Peru" in question_in(body) else "Accra"
 
 
-def test_the_example_runs_from_its_folder_and_by_name(ray_cluster, tmp_path):
-    (package := tmp_path / "package").mkdir()
-    (package / "capitals.py").write_text(block("python"))
-    (tmp_path / "countries.csv").write_text(COUNTRIES)
+@pytest.fixture
+def flags(tmp_path):
+    (tmp_path / "capitals.py").write_text(block("python"))
+    (data := tmp_path / "countries.csv").write_text(COUNTRIES)
     with ModelServer(name_a_capital) as server:
-        flags = [
+        yield [
             "--local-data-path",
-            tmp_path / "countries.csv",
+            data,
             "--language=French",
             "--base-url",
             server.url,
+            "--output-dir",
+            tmp_path / "run",
         ]
-        by_module = evalfleet_command("run", "capitals:Capitals", *flags, "--output-dir", tmp_path / "module")
-        run(by_module, env=ray_cluster.env, cwd=package)
 
-        install(package)
-        env = ray_cluster.env | {"PYTHONPATH": f"{REPOSITORY}:{package}"}
-        run(
-            evalfleet_command("run", "capitals", *flags, "--output-dir", tmp_path / "name"),
-            env=env,
-            cwd=tmp_path,
-        )
-    for folder in ("module", "name"):
-        summary, _ = load_run(tmp_path / folder)
-        scores = {name: score["value"] for name, score in summary["breakdowns"]["continent"].items()}
-        assert scores == {"America": 1, "Africa": 0.5}
+
+def scores(folder):
+    summary, _ = load_run(folder / "run")
+    return {name: score["value"] for name, score in summary["breakdowns"]["continent"].items()}
+
+
+@pytest.mark.slow
+def test_the_example_runs_from_its_folder_on_a_cluster(ray_cluster, flags, tmp_path):
+    run(evalfleet_command("run", "capitals:Capitals", *flags), env=ray_cluster.env, cwd=tmp_path)
+    assert scores(tmp_path) == {"America": 1, "Africa": 0.5}
+
+
+def test_the_example_runs_by_name_once_installed(evalfleet, flags, tmp_path, monkeypatch):
+    install(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    evalfleet("run", "capitals", *flags)
+    del sys.modules["capitals"]
+    assert scores(tmp_path) == {"America": 1, "Africa": 0.5}
