@@ -217,7 +217,7 @@ function measures(answer) {
     [answer.latency_s, "s"],
   ]
     .filter(([value]) => value !== undefined)
-    .map(([value, unit]) => `${count(value)} ${unit}`)
+    .map(([value, unit]) => `${count(value)} ${value === 1 ? unit.replace(/\Bs\b/, "") : unit}`)
     .join(" · ");
 }
 
