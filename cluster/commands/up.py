@@ -1,0 +1,97 @@
+"""Deploys the service on the Ray cluster at hand, starting a local head if there is none."""
+
+import os
+import signal
+from pathlib import Path
+
+from cluster.connect import ray_cluster, running_cluster
+from cluster.console import say
+from cluster.flags import parse_flags
+from cluster.service.head import one_command_at_a_time, own_head, start_head
+from cluster.service.settings import ServiceSettings, UpOptions, settings_from
+from cluster.summary_text import table
+from deployments.api.catalogue import sole_service_of
+from deployments.api.server import listen
+from evalfleet.errors import BadInput
+from evalfleet.store.folder import Folder
+
+
+def main(argv: list[str]) -> int:
+    settings = settings_from(parse_flags(UpOptions, argv, "evalfleet up", __doc__))
+    # So that a head is not left half set up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with one_command_at_a_time():
+        if (head := own_head()) and not head.is_running():
+            head.end()
+        if running_cluster():
+            _deploy(settings)
+        else:
+            _start_and_deploy(settings)
+    return 0
+
+
+def _start_and_deploy(settings: ServiceSettings) -> None:
+    if head := own_head():
+        raise BadInput(f"An earlier `up` started a Ray head at {head.address}. Run `evalfleet down` first.")
+    _check_can_start(settings)
+    say("No Ray cluster is running, so a local head is being started.")
+    head = start_head(settings)
+    try:
+        os.environ["RAY_ADDRESS"] = head.address
+        _deploy(settings)
+    except BaseException:
+        head.end()
+        raise
+
+
+def _deploy(settings: ServiceSettings) -> None:
+    with ray_cluster():
+        from cluster.service import deployment
+
+        dashboard, discovery = _ray_addresses()
+        running, status = deployment.deployed() or (None, None)
+        if running and status == "RUNNING":
+            if changed := settings.differences(running):
+                raise BadInput(
+                    f"The service is already up at {running.url}, with other settings: {', '.join(changed)}. "
+                    "Run `evalfleet down` first."
+                )
+            say("The service is already up.")
+        else:
+            deployment.remove()
+            _check_can_start(settings)
+            deployment.deploy(settings)
+            _say_which_key_is_used(settings)
+        addresses = [
+            ("Service", settings.url),
+            ("API docs", f"{settings.url}/docs"),
+            ("Metrics", f"{settings.url}/metrics"),
+            ("Results", settings.results_dir),
+            ("Ray cluster", os.environ["RAY_ADDRESS"]),
+            ("Ray dashboard", dashboard),
+            ("Prometheus discovery", discovery),
+        ]
+        print("\n".join(table(addresses, text_columns=2)), flush=True)
+
+
+def _check_can_start(settings: ServiceSettings) -> None:
+    """What the replica would only find out after Ray and Serve have started."""
+    with listen(settings.host, settings.port), sole_service_of(Folder(settings.results_dir)):
+        pass
+
+
+def _ray_addresses() -> tuple[str, str]:
+    from ray._private import worker
+
+    if not (dashboard := worker.get_dashboard_url()):
+        raise BadInput("This Ray cluster has no dashboard, which runs its jobs. Start its head with one.")
+    temp_dir = Path(worker.global_worker.node.get_temp_dir_path())  # type: ignore[attr-defined]
+    return f"http://{dashboard}", str(temp_dir / "prom_metrics_service_discovery.json")
+
+
+def _say_which_key_is_used(settings: ServiceSettings) -> None:
+    if not own_head() and os.environ.keys() & {"OPENAI_API_KEY", "OPENAI_BASE_URL"}:
+        say(
+            "Note: jobs get OPENAI_API_KEY and OPENAI_BASE_URL from the environment that Ray was started in, "
+            f"or from {settings.working_dir / '.env'}, and not from this shell."
+        )

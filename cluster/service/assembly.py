@@ -1,0 +1,40 @@
+"""The running service: the API, handed the installed tasks and its jobs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cluster.loading import find_task, registered_tasks
+from cluster.service.settings import ServiceSettings
+from deployments.api.app import make_app
+from deployments.api.catalogue import sole_service_of
+from deployments.api.guard import Guard
+from deployments.api.jobs import Jobs
+from deployments.api.server import listen, serving
+from deployments.api.service import Service
+from deployments.api.submissions import Tasks
+from evalfleet.errors import BadInput
+from evalfleet.store.folder import Folder
+
+
+def installed_tasks(say: Callable[[str], None]) -> Tasks:
+    """One broken plug-in does not take the service down."""
+    tasks = {}
+    for name in sorted(registered_tasks()):
+        try:
+            tasks[name] = find_task(name)
+        except BadInput as error:
+            say(f"The task {name} is left out. {error}")
+    return tasks
+
+
+@contextmanager
+def running_service(settings: ServiceSettings, tasks: Tasks, jobs: Jobs) -> Iterator[Service]:
+    results = Folder(settings.results_dir)
+    folders = [*([Path(settings.data_dir)] if settings.data_dir else []), *settings.allow_path]
+    # A model's replica starts where Ray did, as this process has.
+    guard = Guard(tasks, folders, settings.allow_base_url, [settings.working_dir, Path.cwd()])
+    with sole_service_of(results), listen(settings.host, settings.port) as listener:
+        service = Service(results, guard, jobs, settings.max_running, settings.max_queued)
+        with service.scheduling(), serving(make_app(service, settings.token), listener):
+            yield service

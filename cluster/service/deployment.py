@@ -1,0 +1,66 @@
+"""The service as a Serve application, which restarts it if it dies."""
+
+import asyncio
+import logging
+from contextlib import ExitStack
+
+from ray import serve
+from ray.experimental import internal_kv
+
+from cluster.service.ray_jobs import RayJobs, on_this_node
+from cluster.service.settings import ServiceSettings
+from deployments.serve_apps import KV_NAMESPACE, applications, ensure_app
+
+APP_NAME = "evalfleet-api"
+_SETTINGS_KEY = b"service"
+
+_log = logging.getLogger(__name__)
+
+
+class ServiceReplica:
+    def __init__(self, settings: ServiceSettings) -> None:
+        # The commands import this module too, and need none of the API.
+        from cluster.service.assembly import installed_tasks, running_service
+
+        self._stack = ExitStack()
+        tasks = installed_tasks(_log.warning)
+        self._service = self._stack.enter_context(running_service(settings, tasks, RayJobs(settings)))
+
+    async def wind_down(self) -> None:
+        await asyncio.to_thread(self._service.wind_down)
+
+    def __del__(self) -> None:
+        self._stack.close()
+
+
+def deploy(settings: ServiceSettings) -> None:
+    """Returns once it answers requests."""
+    deployment = serve.deployment(
+        name="api",
+        num_replicas=1,
+        # The address to listen on, and any local folder, are this node's.
+        ray_actor_options={"num_cpus": 0, "label_selector": on_this_node()},
+        max_constructor_retry_count=3,
+        health_check_period_s=1,
+        health_check_timeout_s=120,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=10,
+    )
+    internal_kv._internal_kv_put(_SETTINGS_KEY, settings.model_dump_json(), namespace=KV_NAMESPACE)
+    ensure_app(APP_NAME, deployment(ServiceReplica).bind(settings))
+
+
+def deployed() -> tuple[ServiceSettings, str] | None:
+    """The settings of this cluster's service, and Serve's status for it."""
+    details = applications().get(APP_NAME)
+    stored = internal_kv._internal_kv_get(_SETTINGS_KEY, namespace=KV_NAMESPACE)
+    return (ServiceSettings.model_validate_json(stored), details["status"]) if details and stored else None
+
+
+def wind_down(seconds: float) -> None:
+    serve.get_app_handle(APP_NAME).wind_down.remote().result(timeout_s=seconds)  # type: ignore[union-attr]
+
+
+def remove() -> None:
+    serve.delete(APP_NAME)
+    internal_kv._internal_kv_del(_SETTINGS_KEY, namespace=KV_NAMESPACE)

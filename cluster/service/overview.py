@@ -1,0 +1,67 @@
+"""What `evalfleet status` prints about the cluster that this process has joined."""
+
+from typing import Any
+
+import ray
+
+from cluster.summary_text import table
+from deployments.judge import judge_limits
+from deployments.models.claims import claims_on, idle_seconds
+from deployments.models.placement import ACCELERATOR_LABEL
+from deployments.models.pool import APP_PREFIX, replicas_of
+from deployments.serve_apps import applications
+from evalfleet.figures import count_of
+
+
+def gpu_lines() -> list[str]:
+    free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
+    rows = [
+        (
+            node["NodeManagerAddress"],
+            node["Labels"].get(ACCELERATOR_LABEL, "-"),
+            f"{total - free.get(node['NodeID'], {}).get('GPU', 0):g}",
+            f"{total:g}",
+        )
+        for node in ray.nodes()
+        if node["Alive"] and (total := node["Resources"].get("GPU"))
+    ]
+    return table([("node", "type", "in use", "GPUs"), *rows], text_columns=2) if rows else []
+
+
+def model_lines() -> list[str]:
+    rows = [
+        _model_row(name, details) for name, details in applications().items() if name.startswith(APP_PREFIX)
+    ]
+    return table([("model", "use", "replicas running"), *rows], text_columns=2) if rows else []
+
+
+def limit_lines() -> list[str]:
+    rows = [
+        (
+            limit["model"],
+            limit["base_url"],
+            *(
+                f"{limit[kind]['value']:,.0f} ({limit[kind]['source']})" if limit[kind] else "-"
+                for kind in ("rpm", "tpm")
+            ),
+            limit["in_flight"],
+            limit["waiting"],
+            len(limit["runs"]),
+        )
+        for limit in judge_limits()
+    ]
+    titles = ("model", "API", "requests a minute", "tokens a minute", "in flight", "waiting", "runs")
+    return table([titles, *rows], text_columns=2) if rows else []
+
+
+def _model_row(app: str, details: dict[str, Any]) -> tuple[str, str, str]:
+    claims, idle, replicas = claims_on(app), idle_seconds(app), replicas_of(details)
+    if not claims:
+        return app, "stopping", "-"
+    use = (
+        count_of(sum(claim.is_live() for claim in claims), "run")
+        if idle is None
+        else f"idle for {idle:.0f} s"
+    )
+    running = sum(replica["state"] == "RUNNING" for replica in replicas)
+    return claims[0].model, use, f"{running} of {len(replicas)}"

@@ -1,0 +1,57 @@
+"""The runs that `evalfleet status` prints. Read from their folders, so it needs no service and no token."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cluster.summary_text import table
+from deployments.api.adoption import record_of
+from deployments.api.catalogue import Catalogue, RunRecord
+from deployments.api.endings import ending_in
+from deployments.api.snapshots import Snapshots
+from evalfleet.errors import BadInput
+from evalfleet.figures import dollars, figure
+from evalfleet.runs import StoredRun, find_runs
+from evalfleet.store.folder import Folder
+from evalfleet.store.lease import is_live
+
+_ENDED_RUNS_SHOWN = 10
+
+
+def run_lines(results: Folder, announced: Iterable[str], *, is_served: bool) -> list[str]:
+    """Every run that is live or queued, and the last few that ended."""
+    catalogue = Catalogue(results)
+    records = [record if is_served else _as_it_is(catalogue, record) for record in catalogue.records()]
+    stored = {*announced, *(folder.location for folder in find_runs(results.location))}
+    for location in stored - set(map(catalogue.location_of, records)):
+        with suppress(BadInput):
+            run = StoredRun.open(location)
+            records.append(record_of(run).model_copy(update={"id": run.name}))
+    records.sort(key=lambda record: record.changed_at)
+    ended = [record for record in records if record.has_ended]
+    shown = ended[-_ENDED_RUNS_SHOWN:] + [record for record in records if not record.has_ended]
+    snapshots = Snapshots(catalogue)
+    rows = [
+        (
+            record.id,
+            record.task,
+            (snapshot := snapshots.of(record)).model or "-",
+            record.status,
+            f"{snapshot.progress.done:,}/{snapshot.total:,}" if snapshot.total else "-",
+            figure(snapshot.accuracy, ".3f"),
+            dollars(snapshot.cost_usd),
+        )
+        for record in shown
+    ]
+    titles = ("run", "task", "model", "status", "done", "accuracy", "cost")
+    more = [f"and {len(records) - len(shown):,} that ended earlier"] * (len(records) > len(shown))
+    return table([titles, *rows], text_columns=4) + more if rows else []
+
+
+def _as_it_is(catalogue: Catalogue, record: RunRecord) -> RunRecord:
+    """With no service, nothing has kept the record up to date."""
+    if record.status == "complete":
+        return record
+    folder = catalogue.folder_of(record)
+    status = "running" if is_live(folder) else ending_in(folder).status
+    is_news = status != "incomplete" or record.status == "running"
+    return record.model_copy(update={"status": status}) if is_news else record

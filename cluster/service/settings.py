@@ -1,0 +1,113 @@
+"""The flags of `evalfleet up`, and what the service is started with."""
+
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from cluster.results_location import results_dir
+from deployments.api.access import TokenCheck, is_loopback
+from evalfleet.errors import BadInput
+from evalfleet.options import Count, Name, Settings, Url
+from evalfleet.serving import read_setting
+from evalfleet.store.folder import Folder
+
+TOKEN_VARIABLE = "EVALFLEET_TOKEN"
+_SHORTEST_TOKEN = 16
+_NEW_TOKEN = f"export {TOKEN_VARIABLE}=$(openssl rand -hex 32)"
+
+
+class UpOptions(Settings):
+    """Options"""
+
+    host: Name = "127.0.0.1"
+    """The address to listen on. Any but loopback needs a token in EVALFLEET_TOKEN."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    """The port to listen on."""
+    results_dir: Name | None = None
+    """A folder or an s3:// address. Default: EVALFLEET_RESULTS_DIR, or else ~/evalfleet-results."""
+    allow_path: list[Path] = []  # noqa: RUF012
+    """Folders whose data and models a request may name, besides EVALFLEET_DATA_DIR."""
+    allow_base_url: list[Url] = []  # noqa: RUF012
+    """Servers that a request may name. They may be sent OPENAI_API_KEY."""
+    max_running: Count = 4
+    """Runs at once. Further ones wait in the queue."""
+    max_queued: Count = 100
+    """Runs that may wait. Further submissions get a 429."""
+
+
+class ServiceSettings(Settings):
+    """Holds no secret: Ray keeps it."""
+
+    host: str
+    port: int
+    results_dir: str
+    allow_path: list[Path]
+    allow_base_url: list[str]
+    max_running: int
+    max_queued: int
+    data_dir: str | None
+    working_dir: Path
+    """Where jobs start, and so where they look for `.env`."""
+    token: TokenCheck | None
+
+    @property
+    def url(self) -> str:
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    def differences(self, other: "ServiceSettings") -> list[str]:
+        """By name. `self` has to be of this process, whose token is compared."""
+        names = [name for name in type(self).model_fields if name not in ("working_dir", "token")]
+        token = _token()
+        same_token = other.token.accepts(token or "") if other.token else not token
+        return [name for name in names if getattr(self, name) != getattr(other, name)] + ["token"] * (
+            not same_token
+        )
+
+
+def settings_from(options: UpOptions) -> ServiceSettings:
+    host, token = _address_of(options.host), _token()
+    if not token and not is_loopback(host):
+        raise BadInput(
+            f"--host {options.host} is not loopback, so it needs a bearer token. Set one: {_NEW_TOKEN}"
+        )
+    folders = [folder.expanduser().resolve() for folder in options.allow_path]
+    for folder in folders:
+        if not folder.is_dir():
+            raise BadInput(f"--allow-path {folder} is not a folder.")
+    data_dir = os.environ.get("EVALFLEET_DATA_DIR")
+    return ServiceSettings(
+        host=host,
+        port=options.port,
+        results_dir=(Folder(options.results_dir) if options.results_dir else results_dir()).location,
+        allow_path=folders,
+        allow_base_url=options.allow_base_url,
+        max_running=options.max_running,
+        max_queued=options.max_queued,
+        data_dir=str(Path(data_dir).expanduser().resolve()) if data_dir else None,
+        working_dir=Path.cwd(),
+        token=TokenCheck.of(token) if token else None,
+    )
+
+
+def _token() -> str | None:
+    token = read_setting(TOKEN_VARIABLE)
+    if token and not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
+        raise BadInput(
+            f"{TOKEN_VARIABLE} needs at least {_SHORTEST_TOKEN} ASCII characters, and no space. "
+            f"Make one: {_NEW_TOKEN}"
+        )
+    return token
+
+
+def _address_of(host: str) -> str:
+    """A name is looked up once, so that the address that is checked is the one that is bound."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise BadInput(f"--host {host} is neither an IP address nor a known name.") from None
+    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])

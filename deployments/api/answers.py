@@ -1,0 +1,53 @@
+"""JSON answers, and the ways a request is refused."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.responses import JSONResponse
+
+
+class AsciiJson(JSONResponse):
+    """Escapes can carry any text that was sent or stored, even half of a surrogate pair."""
+
+    def render(self, content: Any) -> bytes:
+        plain = content.model_dump() if isinstance(content, BaseModel) else content
+        return json.dumps(plain, allow_nan=False).encode() + b"\n"
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class FieldProblem(BaseModel):
+    loc: list[str | int]
+    """Where the field is, and its name."""
+    msg: str
+
+
+class FieldProblems(BaseModel):
+    detail: list[FieldProblem]
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+    def answer(self) -> AsciiJson:
+        return AsciiJson({"detail": str(self)}, self.status, self.headers)
+
+
+class InvalidFields(Refused):
+    """Never repeats a value, which may be a key sent by mistake."""
+
+    def __init__(self, causes: Mapping[str, str], place: str = "body") -> None:
+        """`causes` is by field. The empty name stands for the whole body."""
+        super().__init__(422, " ".join(f"{name or place}: {cause}" for name, cause in causes.items()))
+        self._problems = [
+            {"loc": [place, name] if name else [place], "msg": cause} for name, cause in causes.items()
+        ]
+
+    def answer(self) -> AsciiJson:
+        return AsciiJson({"detail": self._problems}, self.status)

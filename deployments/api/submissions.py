@@ -1,0 +1,128 @@
+"""The body of `POST /v1/runs`: a task's options, less those that belong to the command line."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias, get_origin
+
+from pydantic import ValidationError
+
+from deployments.api.answers import InvalidFields
+from evalfleet.option_marks import Mark, description, marks, types_within
+from evalfleet.options import RunOptions
+from evalfleet.task import Task
+
+Tasks: TypeAlias = Mapping[str, type[Task[Any]]]
+Body: TypeAlias = dict[str, Any]
+"""`task`, and options by name."""
+
+# Neither can be an argument of a command.
+_NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
+_FLAG = re.compile(r"--([a-z][a-z0-9-]*)")
+
+
+def read_body(content: bytes) -> Body:
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise InvalidFields({"": 'Send a JSON object, such as {"task": "gsm8k", "num_questions": 200}.'})
+    if causes := {name: cause for name, value in body.items() if (cause := _why_not_plain(value))}:
+        raise InvalidFields(causes)
+    return body
+
+
+def options_in(body: Body, tasks: Tasks) -> RunOptions:
+    task = body.get("task")
+    if not isinstance(task, str) or task not in tasks:
+        raise InvalidFields({"task": f"Give one of {', '.join(tasks)}."})
+    model = tasks[task].options_class
+    given = {name: value for name, value in body.items() if name != "task"}
+    offered = _offered(model)
+    if causes := {name: _why_not_offered(model, name, task) for name in given if name not in offered}:
+        raise InvalidFields(causes)
+    fields = {
+        name: [value] if isinstance(value, str) and _is_list(model, name) else value
+        for name, value in given.items()
+    }
+    try:
+        return model.model_validate_json(json.dumps(fields), strict=True)
+    except ValidationError as error:
+        raise InvalidFields(_causes(error)) from None
+
+
+def given_options(options: RunOptions) -> dict[str, Any]:
+    """No defaults: a task may act on whether an option was given."""
+    return options.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+def body_schema(task: str, model: type[RunOptions]) -> dict[str, Any]:
+    """A JSON Schema that stands alone."""
+    schema = model.model_json_schema()
+    definitions = schema.get("$defs", {})
+    properties: dict[str, Any] = {"task": {"type": "string", "const": task}}
+    for name in _offered(model):
+        field = _inline(schema["properties"][name], definitions)
+        notes = {"default": field.pop("default")} if "default" in field else {}
+        field.pop("description", None)
+        kinds = {"anyOf": [field, {"type": "string"}]} if _is_list(model, name) else field
+        properties[name] = kinds | notes | {"description": _with_field_names(description(model, name))}
+    return {
+        "title": task,
+        "type": "object",
+        "properties": properties,
+        "required": ["task", *schema.get("required", [])],
+        "additionalProperties": False,
+    }
+
+
+def _offered(model: type[RunOptions]) -> list[str]:
+    return [name for name in model.model_fields if Mark.COMMAND_LINE_ONLY not in marks(model, name)]
+
+
+def _is_list(model: type[RunOptions], name: str) -> bool:
+    return any(get_origin(kind) is list for kind in types_within(model.model_fields[name].annotation))
+
+
+def _why_not_plain(value: Any) -> str | None:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        return "Give a string, a number, true or false, or a list of them."
+    if any(isinstance(item, str) and _NUL_OR_SURROGATE.search(item) for item in items):
+        return "Text cannot hold a NUL or half of a surrogate pair."
+    return None
+
+
+def _why_not_offered(model: type[RunOptions], name: str, task: str) -> str:
+    if name in model.model_fields:
+        return "Only the command line takes this option: it could run code, reach files or spend a key."
+    return f"{task} has no such option. GET /v1/tasks lists them, in snake_case."
+
+
+def _causes(error: ValidationError) -> dict[str, str]:
+    causes: dict[str, list[str]] = {}
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        # A rule about several options is put down to the first one that it names.
+        flag = _FLAG.search(message)
+        name = str(problem["loc"][0]) if problem["loc"] else _with_field_names(flag[0] if flag else "")
+        causes.setdefault(name, []).append(_with_field_names(message))
+    return {name: ", or: ".join(dict.fromkeys(messages)) for name, messages in causes.items()}
+
+
+def _with_field_names(text: str) -> str:
+    return _FLAG.sub(lambda flag: flag[1].replace("-", "_"), text)
+
+
+def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
+    if isinstance(schema, list):
+        return [_inline(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    named = definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else {}
+    return {
+        key: _inline(value, definitions)
+        for key, value in (named | schema).items()
+        if key not in ("$ref", "title")
+    }

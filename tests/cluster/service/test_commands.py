@@ -1,0 +1,121 @@
+"""What `up`, `down` and `status` do before, or without, Ray."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from dataclasses import asdict
+
+import psutil
+import pytest
+
+from cluster.flags import parse_flags
+from cluster.service.head import Head, own_head
+from cluster.service.job_command import job_command
+from cluster.service.processes import ProcessId
+from cluster.service.settings import UpOptions, settings_from
+from tasks.custom import CustomOptions
+from tests.support.ray_cluster import free_port, kill_all
+from tests.support.scripted_jobs import ScriptedApi
+from tests.support.stored_runs import answers, store_run
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.setenv("EVALFLEET_RESULTS_DIR", str(tmp_path / "results"))
+    for name in ("RAY_ADDRESS", "EVALFLEET_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def family():
+    """A shell that leads a session, its child, and an orphan that is left in its session."""
+    script = "sleep 100 & echo $!; (sleep 100 & echo $!); wait"
+    with subprocess.Popen(script, shell=True, stdout=subprocess.PIPE, start_new_session=True) as shell:
+        pids = [shell.pid, int(shell.stdout.readline()), int(shell.stdout.readline())]
+        processes = list(map(psutil.Process, pids))
+        yield list(map(ProcessId.of, processes))
+        kill_all(processes)
+
+
+def remember(folder, processes):
+    state = folder / f"evalfleet-{os.getuid()}/head.json"
+    state.parent.mkdir()
+    state.write_text(json.dumps(asdict(Head("127.0.0.1:9", processes))))
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "0"])
+def test_another_address_than_loopback_needs_a_token(evalfleet, host):
+    assert "EVALFLEET_TOKEN" in evalfleet("up", "--host", host, expect=2).err
+
+
+def test_a_token_is_long_enough_and_is_not_kept(evalfleet, monkeypatch):
+    monkeypatch.setenv("EVALFLEET_TOKEN", "hunter2")
+    refusal = evalfleet("up", expect=2).err
+    assert "at least 16" in refusal and "hunter2" not in refusal
+
+    monkeypatch.setenv("EVALFLEET_TOKEN", "hunter2" * 3)
+    first = settings_from(UpOptions(host="0.0.0.0"))
+    assert "hunter2" not in first.model_dump_json()
+    assert settings_from(UpOptions(host="0.0.0.0")).differences(first) == []
+    monkeypatch.setenv("EVALFLEET_TOKEN", "hunter3" * 3)
+    assert settings_from(UpOptions()).differences(first) == ["host", "token"]
+
+
+def test_what_cannot_work_is_refused_before_ray_starts(evalfleet, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in evalfleet("up", "--port", taken.getsockname()[1], expect=2).err
+    assert "not a folder" in evalfleet("up", "--allow-path", "absent", expect=2).err
+    (tmp_path / "file").touch()
+    assert "Cannot write" in evalfleet("up", "--port", free_port(), "--results-dir", "file", expect=2).err
+    assert own_head() is None
+
+
+def test_a_job_gets_every_value_as_it_was_sent(tmp_path, monkeypatch):
+    text = "-x $(touch a) `touch b`; touch c '\" \\ * ~ \n --trust-remote-code {question} é"
+    options = {
+        "dataset": "x",
+        "prompt_template": text,
+        "choices_field": ["--engine-arg", text],
+        "chat": False,
+    }
+    (folder := tmp_path / "it's $HOME").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", ".")
+    command = job_command(settings_from(UpOptions()), "custom", options)
+    echo = "import json, os, sys; print(json.dumps([os.environ['EVALFLEET_DATA_DIR'], *sys.argv[1:]]))"
+    command = command.replace(shlex.quote("from cluster.cli import main; main()"), shlex.quote(echo))
+
+    data_dir, *arguments = json.loads(subprocess.check_output(command, shell=True, cwd=tmp_path))
+    assert sys.executable in command and data_dir == str(folder) and arguments[:2] == ["run", "custom"]
+    assert parse_flags(CustomOptions, arguments[2:], "", None) == CustomOptions(**options)
+    assert list(folder.iterdir()) == []
+
+
+def test_ending_a_head_ends_its_whole_family(family):
+    Head("127.0.0.1:9", family[:1]).end()
+    assert [process.find() for process in family] == [None] * 3
+
+
+def test_down_leaves_a_process_that_has_taken_over_the_id(evalfleet, tmp_path, family):
+    shell, child, orphan = family
+    remember(tmp_path, [shell._replace(started=shell.started - 60), orphan])
+    assert "had already died" in evalfleet("down").err
+    assert shell.find() and child.find() and not orphan.find()
+    assert own_head() is None and "not up" in evalfleet("down").err
+
+
+def test_status_with_no_cluster(evalfleet, tmp_path):
+    api = ScriptedApi(tmp_path, max_running=1)
+    broken_off, queued = api.start(), api.start()
+    api.store(broken_off, status=None)
+    store_run(tmp_path / "results/by-hand", answers([1]))
+
+    lines = evalfleet("status").out.splitlines()
+    assert lines[0].startswith("No Ray cluster is running")
+    statuses = {line.split()[0]: line.split()[3] for line in lines[4:]}
+    assert statuses == {"by-hand": "complete", broken_off: "incomplete", queued: "queued"}
