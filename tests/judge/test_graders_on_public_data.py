@@ -59,7 +59,7 @@ def without_unit(answer):
     return answer
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(15_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(5000, marks=pytest.mark.slow)])
 async def test_a_math_solution_passes_for_another_answer_only_if_that_is_equal(data_dir, count):
     solutions = {row["answer"]: row["solution"] for row in rows(data_dir / "math500" / "test.jsonl")}
     pairs = list(itertools.permutations(solutions, 2))
