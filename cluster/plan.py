@@ -130,6 +130,10 @@ def _tag_types(task: Task[Any], samples: list[Sample]) -> dict[str, type]:
                 raise BadInput(
                     f"Sample {sample.id}: its tag {name!r} has another type than in earlier samples."
                 )
+    if unfit := [name for name in task.breakdowns if task.columns.get(name, str) not in (str, int, bool)]:
+        raise BadInput(
+            f"Scores cannot be broken down by {unfit[0]!r}: it has to be a str, int or bool column."
+        )
     return dict.fromkeys((name for name in task.breakdowns if name not in task.columns), str) | types
 
 

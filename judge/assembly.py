@@ -7,6 +7,9 @@ from evalfleet.models import Model
 from evalfleet.spec import digest
 from judge.graders import make_grader
 
+GRADERS_VERSION = 1
+"""Raise it when a grader changes a verdict, so that a resumed run is graded again and never mixed."""
+
 
 def needs_judge(name: str) -> bool:
     return "llm" in name
@@ -22,8 +25,9 @@ def grader_for(name: str, judge: Model | None, rubric: str | None, max_tokens: i
 
 def grader_settings(name: str, rubric: str | None, max_tokens: int) -> dict[str, Any]:
     """What of the grader goes into the verdict fingerprint."""
+    settings = {"grader": name, "grader_version": GRADERS_VERSION}
     if not needs_judge(name):
-        return {"grader": name}
+        return settings
     from judge.llm import instructions
 
-    return {"grader": name, "rubric": digest(instructions(rubric)), "judge_max_tokens": max_tokens}
+    return settings | {"rubric": digest(instructions(rubric)), "judge_max_tokens": max_tokens}

@@ -108,6 +108,8 @@ class Dispatcher:
         with suppress(asyncio.CancelledError):
             try:
                 await worker
+            except BadInput as error:
+                self.stop(error, HALT_GRACE_S)
             except Exception as error:
                 return describe(error)
         return "it closed its connection"

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import pickle
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -33,10 +34,11 @@ class RayLauncher:
         for module in local_modules:
             ray.cloudpickle.register_pickle_by_value(module)
         try:
-            self._briefing = ray.put(briefing)
-        except TypeError as error:
+            # Pickled by hand, so that a worker that cannot read it can say why.
+            self._briefing = ray.put(ray.cloudpickle.dumps(briefing))
+        except (TypeError, pickle.PicklingError) as error:
             raise BadInput(
-                f"The task holds something that cannot be sent to workers ({error.__cause__ or error}). "
+                f"The task holds something that cannot be sent to workers ({error}). "
                 "Open files, locks and clients inside `solve`, not in `load`."
             ) from None
 

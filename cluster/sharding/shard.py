@@ -1,6 +1,8 @@
 """One Ray task: an event loop with many samples in flight."""
 
 import asyncio
+import pickle
+import platform
 import resource
 import time
 import traceback
@@ -25,7 +27,14 @@ from judge.assembly import grader_for
 _VERDICTS_IN_FLIGHT = 256
 
 
-def run_shard(briefing: Briefing, driver: Address, number: int, slots: int) -> None:
+def run_shard(pickled_briefing: bytes, driver: Address, number: int, slots: int) -> None:
+    try:
+        briefing = pickle.loads(pickled_briefing)
+    except ImportError as error:
+        raise BadInput(
+            f"A worker on {platform.node()} cannot load the task: {error}. Install it on every node, "
+            "or run it from its own folder as `evalfleet run module:Task`."
+        ) from None
     # Each slot holds a connection, and the usual soft limit is 1,024 files.
     with suppress(ValueError, OSError):
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
