@@ -1,4 +1,4 @@
-"""How well conversations overlap: `python -m benchmarks.conversations`.
+"""How well conversations overlap, against simulated models.
 
 Every model is simulated by a loopback server that only waits. The runs are real ones, on a running Ray
 cluster, with the user, the grader and the reward labels going through the judge deployment.
@@ -22,11 +22,10 @@ from tests.support.ray_cluster import RayCluster
 
 
 def simulate(cluster, delay, *, profiles, parallel, sessions):
-    """One run, in which a call takes `delay(body)` seconds."""
-    own_time, first_call = Counter(), []
+    """One run, in which a call takes `delay(body)`. Seconds of: the run, its process, its longest profile."""
+    own_time = Counter()
 
     async def play(body):
-        first_call[:] = first_call or [time.monotonic()]
         seconds, reply = delay(body), play_any_role(body)
         persona = re.search(r"PERSONA-\d+", text_of(body["messages"]))
         if persona and body["messages"][0]["role"] == "system":
@@ -50,21 +49,18 @@ def simulate(cluster, delay, *, profiles, parallel, sessions):
         run(command, env=cluster.env | env, cwd=folder, timeout=600)
         ended = time.monotonic()
         elapsed = json.loads((folder / "run/progress.json").read_text())["elapsed_s"]
-    return {
-        "run_s": elapsed,
-        "sessions_an_hour": profiles * sessions / elapsed * 3600,
-        "longest_profile_s": max(own_time.values()),
-        "start_up_s": first_call[0] - started,
-        "process_s": ended - started,
-    }
+    return elapsed, ended - started, max(own_time.values())
 
 
 def overlap(cluster):
-    one, ten = (simulate(cluster, lambda _: 0.4, profiles=10, parallel=n, sessions=2) for n in (1, 10))
+    (alone, alone_process, _), (together, together_process, _) = (
+        simulate(cluster, lambda _: 0.4, profiles=10, parallel=parallel, sessions=2) for parallel in (1, 10)
+    )
     return {
-        "parallel_1": one,
-        "parallel_10": ten,
-        "speed_up": ten["sessions_an_hour"] / one["sessions_an_hour"],
+        "sessions an hour, 1 profile at a time": 20 * 3600 / alone,
+        "sessions an hour, 10 profiles at a time": 20 * 3600 / together,
+        "their ratio (target: at least 8.5)": alone / together,
+        "their ratio by whole process, start-up included": alone_process / together_process,
     }
 
 
@@ -73,13 +69,17 @@ def uneven(cluster):
         """Log-normal around 1 s: one call in twenty takes more than 3.7 s."""
         return math.exp(random.Random(text_of(body["messages"])).gauss(0, 0.8))
 
-    result = simulate(cluster, delay, profiles=200, parallel=200, sessions=3)
-    return result | {"over_longest_profile": result["run_s"] / result["longest_profile_s"]}
+    elapsed, process, longest = simulate(cluster, delay, profiles=200, parallel=200, sessions=3)
+    return {
+        "seconds that the longest of 200 profiles waits for its own calls": longest,
+        "the run's time over that (target: at most 1.1)": elapsed / longest,
+        "the whole process's time over that, start-up included": process / longest,
+    }
 
 
 def measure():
     with RayCluster(dashboard=False) as cluster:
-        return {"overlap": overlap(cluster), "uneven": uneven(cluster)}
+        return overlap(cluster) | uneven(cluster)
 
 
 if __name__ == "__main__":
