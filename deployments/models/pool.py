@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import ray
@@ -18,7 +18,7 @@ from ray.serve.context import _get_global_client
 from deployments.engines import start_engine
 from deployments.models import claims
 from deployments.models.lanes import LaneRouter, ReplicaConnector
-from deployments.models.placement import Placement, has_room_for, nodes_that_suit, place, possible_nodes
+from deployments.models.placement import has_room_for, nodes_that_suit, place, possible_nodes
 from deployments.models.replica import ModelReplica
 from deployments.serve_apps import applications, deploy_if_absent, failure_message, serve_lock
 from evalfleet.errors import BadInput, Halt
@@ -36,11 +36,7 @@ _STARVED_AFTER_S = 4
 def use_model(
     choice: OnCluster, identity: dict[str, Any], say: Callable[[str], None]
 ) -> Iterator[ReplicaConnector]:
-    choice, placement = place(choice, possible_nodes())
-    shared_by = {
-        name: value for name, value in asdict(choice).items() if name not in ("replicas", "request_timeout")
-    }
-    app = _ModelApp(APP_PREFIX + digest([shared_by, identity, _engine_starter()]), choice, placement, say)
+    app = _ModelApp(choice, identity, say)
     released = threading.Event()
     keeper = threading.Thread(target=app.keep, args=(released,), daemon=True)
     try:
@@ -67,13 +63,12 @@ def replicas_of(details: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 class _ModelApp:
-    def __init__(
-        self, name: str, choice: OnCluster, placement: Placement, say: Callable[[str], None]
-    ) -> None:
-        self.name = name
-        self.claim = claims.OwnClaim(name, choice.name)
-        self._choice = choice
-        self._placement = placement
+    def __init__(self, choice: OnCluster, identity: dict[str, Any], say: Callable[[str], None]) -> None:
+        self._choice, self._placement = place(choice, possible_nodes())
+        shared = replace(self._choice, replicas=1, request_timeout=0)
+        self.name = APP_PREFIX + digest([asdict(shared), identity, _engine_starter()])
+        self.claim = claims.OwnClaim(self.name, choice.name)
+        self._files = identity.get("files")
         self._say = say
         self._is_starved = False
 
@@ -187,6 +182,5 @@ class _ModelApp:
             request_router_config=RequestRouterConfig(request_router_class=LaneRouter),
         )(ModelReplica)
         keep_warm_s = float(os.environ.get("EVALFLEET_KEEP_WARM_S", _KEEP_WARM_S))
-        return deployment.bind(
-            self._choice, pkgutil.resolve_name(starter) if starter else start_engine, keep_warm_s
-        )
+        start = pkgutil.resolve_name(starter) if starter else start_engine
+        return deployment.bind(self._choice, self._files, start, keep_warm_s)

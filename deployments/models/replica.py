@@ -1,6 +1,7 @@
 """The Serve replica around one engine."""
 
 import asyncio
+import platform
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
@@ -10,16 +11,27 @@ from deployments.batching import answer_in_groups
 from deployments.engines import Engine
 from deployments.models.claims import retire_if_idle
 from deployments.models.metrics import ReplicaMetrics
+from evalfleet.errors import BadInput
 from evalfleet.models import Generation, Request
 from evalfleet.serving import OnCluster
+from evalfleet.weights import identify
 
 _LOOK_EVERY_S = 2
 
 
 class ModelReplica:
     async def __init__(  # type: ignore[misc]
-        self, choice: OnCluster, start: Callable[[OnCluster], Awaitable[Engine]], keep_warm_s: float
+        self,
+        choice: OnCluster,
+        files: str | None,
+        start: Callable[[OnCluster], Awaitable[Engine]],
+        keep_warm_s: float,
     ) -> None:
+        # A replica may start long after its run did, or on a node where the path holds something else.
+        if files and (await asyncio.to_thread(identify, choice)).get("files") != files:
+            raise BadInput(
+                f"{choice.name} on {platform.node()} is not the checkpoint that the run began with."
+            )
         self._engine = await start(choice)
         self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
 
