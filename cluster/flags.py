@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from evalfleet.errors import BadInput
 from evalfleet.option_marks import Mark, description, marks, types_within
+from evalfleet.options import RunOptions
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -93,7 +94,9 @@ def _flag(model: type[BaseModel], name: str) -> dict[str, Any]:
         text += f" Default: {default}."
     settings: dict[str, Any] = {"help": text.replace("%", "%%"), "required": field.is_required()}
     if bool in kinds:
-        return settings | {"action": argparse.BooleanOptionalAction}
+        # A task's switches have a `--no-` form too, since an HTTP body can say false.
+        negatable = issubclass(model, RunOptions) or field.default is not False
+        return settings | {"action": argparse.BooleanOptionalAction if negatable else "store_true"}
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
     metavar = "|".join(["N"] * (int in kinds or float in kinds) + words) or name.split("_")[-1].upper()
     many = {"nargs": "+", "action": "extend"} if _is_list(model, name) else {}
