@@ -15,6 +15,7 @@ _MINUTE = 60.0
 
 # In seconds.
 _FIRST_GAPS = (0.0, 0.1, 0.5)
+_FIRST_OVERDRAFT_GAP = 0.15
 _SPARE_SECONDS = 0.05
 _RECONNECT_AFTER = 0.5
 _LONGEST_BACKOFF = 16.0
@@ -56,7 +57,8 @@ class Pace:
         if self._unreviewed:
             self._review(self._unreviewed, now)
         elif now > self._last_refusal + _LESSONS_LAST:
-            self._whole_seconds, self._counter.unused_share = False, 0.0
+            self._whole_seconds = False
+            self._counter.assume_least()
         paced = max(self._next_request(now), self._next_tokens())
         return paced if paced > now else self._room_in_second(ticket, now)
 
@@ -66,6 +68,9 @@ class Pace:
         self._token_time = max(self._next_tokens(), now - CATCH_UP)
         self._tokens_owed = ticket.reserved
         self._started += 1
+        if overdrafts := self._counter.note_start(ticket, (self.limits.tpm or math.inf) / _MINUTE):
+            # If the API counts the maximum it refuses this one, and few others should be on their way.
+            self._paused_until = now + _FIRST_OVERDRAFT_GAP / overdrafts
         self._recent.append(ticket)
         while self._recent[0].started < now - _MINUTE:
             self._recent.popleft()

@@ -1,5 +1,6 @@
 """What a call counts against a token limit, which is known only roughly before it ends."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,6 +29,10 @@ class TokenCounter:
     def __init__(self) -> None:
         self.unused_share = 0.0
         """How much of the unused `max_tokens` the API counts."""
+        self._overdrafts = 0
+        """Calls that went beyond what an API that counts the maximum would take."""
+        self._asked: deque[tuple[float, float]] = deque()
+        self._asked_in_second = 0.0
         self._observed = 0
         self._prompt_scale = 1.0
         self._completion_share = 1.0
@@ -40,6 +45,22 @@ class TokenCounter:
         """Allows for a reply that is still being written to turn out half as long again as usual."""
         overrun = 0 if ticket.usage else min(0.5 * self._completion_share, 1 - self._completion_share)
         return self.count(ticket) + (1 - self.unused_share) * overrun * ticket.max_tokens
+
+    def note_start(self, ticket: Ticket, per_second: float) -> int:
+        """Which overdraft this call is, or 0 if the last second's calls fit even at their maximum."""
+        asked = sum(self._split(ticket))
+        self._asked.append((ticket.started, asked))
+        self._asked_in_second += asked
+        while self._asked[0][0] <= ticket.started - 1:
+            self._asked_in_second -= self._asked.popleft()[1]
+        if self.unused_share == 1 or self._asked_in_second <= per_second:
+            return 0
+        self._overdrafts += 1
+        return self._overdrafts
+
+    def assume_least(self) -> None:
+        if self.unused_share:
+            self.unused_share, self._overdrafts = 0.0, 0
 
     def observe(self, ticket: Ticket, prompt_tokens: int, completion_tokens: int) -> None:
         ticket.usage = prompt_tokens, completion_tokens
@@ -58,7 +79,8 @@ class TokenCounter:
             # The tokens used were reason enough, or all those asked for were not.
             return False
         share = (allowance - used) / unused
-        share = 1.0 if share > 0.75 else share
+        # An API that had an allowance saved up accepts up to twice as much in one second.
+        share = 1.0 if share > 0.3 else share
         is_news = share > self.unused_share + 0.1
         self.unused_share = max(self.unused_share, share)
         return is_news

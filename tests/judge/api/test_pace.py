@@ -79,6 +79,7 @@ class SimulatedApi:
         told = self.limits if self.headers else Limits()
         if wait := self.meter.take(amount):
             self.refusals += 1
+            await asyncio.sleep(0.02)
             return Reply(Refused("429", wait if self.headers else None), limits=told)
         self.accepted.append((now(), amount, caller.run_id))
         await asyncio.sleep(self.latency * self.random.uniform(0.5, 1.5))
