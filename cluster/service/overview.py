@@ -1,15 +1,12 @@
 """What `evalfleet status` prints about the cluster that this process has joined."""
 
-from typing import Any
-
 import ray
 
 from cluster.summary_text import table
 from deployments.judge import judge_limits
+from deployments.models.apps import ModelApp, model_apps
 from deployments.models.claims import claims_on, idle_seconds
 from deployments.models.placement import ACCELERATOR_LABEL
-from deployments.models.pool import APP_PREFIX, replicas_of
-from deployments.serve_apps import applications
 from evalfleet.figures import count_of
 
 
@@ -22,16 +19,14 @@ def gpu_lines() -> list[str]:
             f"{total - free.get(node['NodeID'], {}).get('GPU', 0):g}",
             f"{total:g}",
         )
-        for node in ray.nodes()
+        for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"] and (total := node["Resources"].get("GPU"))
     ]
     return table([("node", "type", "in use", "GPUs"), *rows], text_columns=2) if rows else []
 
 
 def model_lines() -> list[str]:
-    rows = [
-        _model_row(name, details) for name, details in applications().items() if name.startswith(APP_PREFIX)
-    ]
+    rows = [_model_row(name, app) for name, app in model_apps().items()]
     return table([("model", "use", "replicas running"), *rows], text_columns=2) if rows else []
 
 
@@ -54,14 +49,13 @@ def limit_lines() -> list[str]:
     return table([titles, *rows], text_columns=2) if rows else []
 
 
-def _model_row(app: str, details: dict[str, Any]) -> tuple[str, str, str]:
-    claims, idle, replicas = claims_on(app), idle_seconds(app), replicas_of(details)
+def _model_row(name: str, app: ModelApp) -> tuple[str, str, str]:
+    claims, idle = claims_on(name), idle_seconds(name)
     if not claims:
-        return app, "stopping", "-"
+        return name, "stopping", "-"
     use = (
         count_of(sum(claim.is_live() for claim in claims), "run")
         if idle is None
         else f"idle for {idle:.0f} s"
     )
-    running = sum(replica["state"] == "RUNNING" for replica in replicas)
-    return claims[0].model, use, f"{running} of {len(replicas)}"
+    return claims[0].model, use, f"{app.running} of {app.wanted}"

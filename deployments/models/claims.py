@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from ray import serve
@@ -57,9 +58,19 @@ def retire_if_idle(app: str, for_seconds: float = 0) -> bool:
     with serve_lock():
         if not _is_idle(app, for_seconds):
             return False
-        internal_kv._internal_kv_del(_prefix(app), del_by_prefix=True, namespace=KV_NAMESPACE)
-        serve.delete(app, _blocking=False)
+        retire(app)
     return True
+
+
+def retire_longest_idle(apps: Iterable[str]) -> bool:
+    idle = {app: seconds for app in apps if (seconds := idle_seconds(app)) is not None}
+    return bool(idle) and retire_if_idle(max(idle, key=idle.__getitem__))
+
+
+def retire(app: str) -> None:
+    """Under `serve_lock`."""
+    internal_kv._internal_kv_del(_prefix(app), del_by_prefix=True, namespace=KV_NAMESPACE)
+    serve.delete(app, _blocking=False)
 
 
 def _is_idle(app: str, for_seconds: float) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
@@ -73,17 +73,20 @@ def possible_nodes() -> Counter[Node] | None:
     return None if "RAY_CLOUD_INSTANCE_ID" in os.environ else live  # KubeRay sets it, and may add any node.
 
 
-def has_room_for(placement: Placement) -> bool:
-    """Whether one more replica could be placed now."""
+def room_by_node(placement: Placement, held: Mapping[str, float]) -> dict[str, int]:
+    """For each live node that suits, the replicas that fit beside the GPUs `held` there."""
+    room = {}
+    for live in ray.nodes():
+        node = _node(live["Resources"], live["Labels"])
+        if live["Alive"] and placement.replicas_on(node):
+            left = node.gpus - held.get(live["NodeID"], 0)
+            room[live["NodeID"]] = min(placement.replicas_on(node), int(left / placement.gpus + 1e-9))
+    return room
+
+
+def most_free_gpus(nodes: Iterable[str]) -> float:
     free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
-    return any(
-        free.get(node["NodeID"], {}).get("GPU", 0) >= placement.gpus for node in nodes_that_suit(placement)
-    )
-
-
-def nodes_that_suit(placement: Placement) -> list[dict[str, Any]]:
-    live = (node for node in ray.nodes() if node["Alive"])
-    return [node for node in live if placement.replicas_on(_node(node["Resources"], node["Labels"]))]
+    return max((free.get(node, {}).get("GPU", 0) for node in nodes), default=0)
 
 
 def _node(resources: Mapping[str, float], labels: Mapping[str, str]) -> Node:

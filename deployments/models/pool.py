@@ -17,39 +17,39 @@ from ray.serve.context import _get_global_client
 
 from deployments.engines import start_engine
 from deployments.models import claims
+from deployments.models.apps import APP_PREFIX, DEPLOYMENT, ModelApp, gpus_held, model_apps
 from deployments.models.lanes import LaneRouter, ReplicaConnector
-from deployments.models.placement import has_room_for, nodes_that_suit, place, possible_nodes
+from deployments.models.placement import most_free_gpus, place, possible_nodes, room_by_node
 from deployments.models.replica import ModelReplica
-from deployments.serve_apps import applications, deploy_if_absent, failure_message, serve_lock
+from deployments.serve_apps import deploy_if_absent, failure_message, serve_lock
 from evalfleet.errors import BadInput, Halt
+from evalfleet.figures import count_of
 from evalfleet.serving import OnCluster
 from evalfleet.spec import digest
 
-APP_PREFIX = "evalfleet-model-"
-DEPLOYMENT = "model"
 _KEEP_WARM_S = 600
-_STARVED_AFTER_S = 4
-"""A replica that has just taken the last GPU looks unplaced until its process has started."""
+_SLOW_START_S = 20
+"""A replica that has taken the last GPU looks, until it starts, like one that other work keeps out."""
 
 
 @contextmanager
 def use_model(
     choice: OnCluster, identity: dict[str, Any], say: Callable[[str], None]
 ) -> Iterator[ReplicaConnector]:
-    app = _ModelApp(choice, identity, say)
+    use = _ModelUse(choice, identity, say)
     released = threading.Event()
-    keeper = threading.Thread(target=app.keep, args=(released,), daemon=True)
+    keeper = threading.Thread(target=use.keep, args=(released,), daemon=True)
     try:
         with serve_lock():
-            app.claim.renew()
+            use.claim.renew()
             keeper.start()
-            app.deploy()
-        yield ReplicaConnector(app.name, app.wait_until_ready(), choice.request_timeout)
+            use.deploy()
+        yield ReplicaConnector(use.name, use.wait_until_ready(), choice.request_timeout)
     finally:
         released.set()
         with suppress(Exception):
             keeper.join(timeout=2)
-            app.release()
+            use.release()
 
 
 def _engine_starter() -> str | None:
@@ -57,12 +57,7 @@ def _engine_starter() -> str | None:
     return os.environ.get("_EVALFLEET_START_ENGINE")
 
 
-def replicas_of(details: dict[str, Any]) -> list[dict[str, Any]]:
-    replicas = details.get("deployments", {}).get(DEPLOYMENT, {}).get("replicas", [])
-    return [replica for replica in replicas if replica["state"] != "STOPPING"]
-
-
-class _ModelApp:
+class _ModelUse:
     def __init__(self, choice: OnCluster, identity: dict[str, Any], say: Callable[[str], None]) -> None:
         self._choice, self._placement = place(choice, possible_nodes())
         shared = replace(self._choice, replicas=1, request_timeout=0)
@@ -70,101 +65,76 @@ class _ModelApp:
         self.claim = claims.OwnClaim(self.name, choice.name)
         self._files = identity.get("files")
         self._say = say
+        self._had_room = time.monotonic()
         self._is_starved = False
 
     def deploy(self) -> None:
-        choice, apps = self._choice, applications()
-        if self.name not in apps and not self._placement.gpus:
+        choice, (own, others) = self._choice, self._look()
+        if own.is_gone and not self._placement.gpus:
             # Ray does not count a CPU replica's memory, so it would never make room by itself.
-            for name, details in self._others(apps).items():
-                if not self._gpus_of(details) and claims.idle_seconds(name) is not None:
-                    serve.delete(name, _blocking=False)
-        deploy_if_absent(self.name, self._application())
-        if apps.get(self.name, {}).get("status") == "RUNNING":
+            for name, other in others.items():
+                if not other.gpus_per_replica and claims.idle_seconds(name) is not None:
+                    claims.retire(name)
+        if own.running and not own.is_gone:
             self._say(f"Using the running replicas of {choice.name}.")
         else:
-            self._say(f"Loading {choice.name} on {choice.replicas} {choice.engine} replica(s).")
-        if 0 < self._target(applications().get(self.name, {})) < choice.replicas:
+            self._say(f"Loading {choice.name} on {count_of(choice.replicas, f'{choice.engine} replica')}.")
+        deploy_if_absent(self.name, self._application())
+        if not own.is_gone and own.wanted < choice.replicas:
             # Deploying again would restart the replicas that another run is using.
-            controller = _get_global_client()._controller  # type: ignore[union-attr]
-            ray.get(
-                controller.update_deployment_replicas.remote(
-                    DeploymentID(DEPLOYMENT, self.name), choice.replicas
-                )
-            )
+            scale = _get_global_client()._controller.update_deployment_replicas  # type: ignore[union-attr]
+            ray.get(scale.remote(DeploymentID(DEPLOYMENT, self.name), choice.replicas))
 
     def wait_until_ready(self) -> int:
         """Until every replica runs, or those that can. Returns how many there are meant to be."""
-        while True:
-            details = applications().get(self.name, {})
-            if details.get("status", "DELETING") in ("DEPLOY_FAILED", "DELETING"):
-                cause = failure_message(details)
-                kind = BadInput if f"{BadInput.__name__}: " in cause else Halt
-                raise kind(f"{self._choice.name} did not load: {cause.split(f'{BadInput.__name__}: ')[-1]}")
-            running = sum(replica["state"] == "RUNNING" for replica in replicas_of(details))
-            if running >= self._choice.replicas or (running and self._is_starved):
-                return self._target(details)
+        while not (own := self._look()[0]).is_gone:
+            placed = own.replicas_by_node.total()
+            if own.running >= self._choice.replicas or (self._is_starved and own.running >= max(placed, 1)):
+                return own.wanted
             time.sleep(0.1)
+        _, is_bad_input, cause = failure_message(own.details).rpartition(f"{BadInput.__name__}: ")
+        raise (BadInput if is_bad_input else Halt)(f"{self._choice.name} did not load: {cause}")
 
     def keep(self, released: threading.Event) -> None:
         """Renews the claim, and finds GPUs for replicas that have none, for as long as the run lasts."""
-        had_room = time.monotonic()
         while not released.wait(claims.RENEW_EVERY_S):
             # If Ray itself is failing, the run finds out by its own calls.
             with suppress(Exception):
                 self.claim.renew()
-                if not self._lacks_gpus():
-                    had_room = time.monotonic()
-                elif time.monotonic() - had_room > _STARVED_AFTER_S:
-                    if self._evict_one():
-                        had_room = time.monotonic()
-                    elif not self._is_starved:
-                        self._is_starved = True
-                        self._say(
-                            f"Replicas of {self._choice.name} are waiting for GPUs to come free or join."
-                        )
+                if self._placement.gpus:
+                    self._find_gpus()
 
     def release(self) -> None:
         self.claim.renew(released=True)
         # With no replica running, nothing would ever notice that it is idle.
-        if not any(
-            replica["state"] == "RUNNING" for replica in replicas_of(applications().get(self.name, {}))
-        ):
+        if not self._look()[0].running:
             claims.retire_if_idle(self.name)
 
-    def _lacks_gpus(self) -> bool:
-        if not self._placement.gpus or has_room_for(self._placement):
-            return False
-        replicas = replicas_of(applications().get(self.name, {}))
-        return sum(bool(replica.get("node_id")) for replica in replicas) < self._choice.replicas
+    def _look(self) -> tuple[ModelApp, dict[str, ModelApp]]:
+        apps = model_apps()
+        own = apps.pop(self.name, ModelApp({}))
+        return own, {name: app for name, app in apps.items() if not app.is_gone}
 
-    def _evict_one(self) -> bool:
-        """Retires the model that has been idle longest on a node that would do."""
-        suitable = {node["NodeID"] for node in nodes_that_suit(self._placement)}
-        idle = {
-            name: seconds
-            for name, details in self._others(applications()).items()
-            if self._gpus_of(details)
-            and any(replica.get("node_id") in suitable for replica in replicas_of(details))
-            and (seconds := claims.idle_seconds(name)) is not None
-        }
-        return bool(idle) and claims.retire_if_idle(max(idle, key=idle.__getitem__))
-
-    def _others(self, apps: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        return {
-            name: details
-            for name, details in apps.items()
-            if name.startswith(APP_PREFIX) and name != self.name
-        }
-
-    @staticmethod
-    def _gpus_of(details: dict[str, Any]) -> float:
-        config = details["deployments"].get(DEPLOYMENT, {}).get("deployment_config", {})
-        return float(config.get("ray_actor_options", {}).get("num_gpus") or 0)
-
-    @staticmethod
-    def _target(details: dict[str, Any]) -> int:
-        return int(details.get("deployments", {}).get(DEPLOYMENT, {}).get("target_num_replicas", 0))
+    def _find_gpus(self) -> None:
+        own, others = self._look()
+        wanted, placement = self._choice.replicas, self._placement
+        suitable = room_by_node(placement, {})
+        is_short = own.replicas_by_node.total() < wanted
+        if not is_short or most_free_gpus(suitable) >= placement.gpus:
+            self._had_room = time.monotonic()
+        is_crowded = is_short and sum(room_by_node(placement, gpus_held(others.values())).values()) < wanted
+        if not is_crowded and time.monotonic() - self._had_room < _SLOW_START_S:
+            return
+        in_the_way = [
+            name
+            for name, other in others.items()
+            if other.gpus_per_replica and other.replicas_by_node.keys() & suitable
+        ]
+        if claims.retire_longest_idle(in_the_way):
+            self._had_room = time.monotonic()
+        elif not self._is_starved:
+            self._is_starved = True
+            self._say(f"Replicas of {self._choice.name} are waiting for GPUs to come free or join.")
 
     def _application(self) -> serve.Application:
         starter = _engine_starter()

@@ -78,6 +78,7 @@ class Where(Task):
     assert len({row["response"] for row in rows(tmp_path / "run")}) > 1
 
 
+@pytest.mark.slow
 def test_a_dead_engine_is_replaced_and_an_idle_model_gives_its_gpus_back(gpu_cluster, tmp_path):
     model = simulated_model(tmp_path / "model", seconds=0.2)
     flags = ["--gpus-per-replica", 0.5, "--concurrency", 4]
