@@ -1,7 +1,8 @@
 """Ends what `evalfleet up` started: the service and, if it started one, the local Ray head."""
 
-import multiprocessing
 import os
+import subprocess
+import sys
 from contextlib import suppress
 
 from cluster.connect import ray_cluster, running_cluster
@@ -34,23 +35,14 @@ def _names_another_cluster(head: Head) -> bool:
 
 
 def _end_head(head: Head) -> None:
-    # In a process of its own, since a call to a cluster that has hung never returns.
-    winding_down = multiprocessing.get_context("fork").Process(target=_wind_down, args=(head.address,))
-    winding_down.start()
-    winding_down.join(_WIND_DOWN_S)
-    winding_down.kill()
+    # Running jobs first store what they have. If that fails, they lose a few seconds of work at most.
+    # It is asked for by another process, since a call to a cluster that has hung never returns.
+    command = [sys.executable, "-P", "-m", "cluster.service.wind_down"]
+    with suppress(subprocess.TimeoutExpired):
+        env = os.environ | {"RAY_ADDRESS": head.address}
+        subprocess.run(command, env=env, capture_output=True, timeout=_WIND_DOWN_S)
     head.end()
     say(f"Stopped the service, and the Ray head at {head.address}. Unfinished runs can be resumed.")
-
-
-def _wind_down(address: str) -> None:
-    """Lets the running jobs store what they have. If that fails, they lose at most a few seconds of work."""
-    os.environ["RAY_ADDRESS"] = address
-    with suppress(Exception), ray_cluster():
-        from cluster.service import deployment
-
-        if (service := deployment.deployed()) and service[1] == "RUNNING":
-            deployment.wind_down(_WIND_DOWN_S)
 
 
 def _remove_service() -> bool:

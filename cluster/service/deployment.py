@@ -57,10 +57,12 @@ def deployed() -> tuple[ServiceSettings, str] | None:
     return (ServiceSettings.model_validate_json(stored), details["status"]) if details and stored else None
 
 
-def wind_down(seconds: float) -> None:
-    serve.get_app_handle(APP_NAME).wind_down.remote().result(timeout_s=seconds)  # type: ignore[union-attr]
+def wind_down() -> None:
+    if applications().get(APP_NAME, {}).get("status") == "RUNNING":
+        serve.get_app_handle(APP_NAME).wind_down.remote().result()
 
 
 def remove() -> None:
-    serve.delete(APP_NAME)
+    if APP_NAME in applications():
+        serve.delete(APP_NAME)
     internal_kv._internal_kv_del(_SETTINGS_KEY, namespace=KV_NAMESPACE)

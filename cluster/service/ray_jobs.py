@@ -52,7 +52,10 @@ class RayJobs:
         _if_known(self._client.stop_job, job)
 
     def log(self, job: str) -> str | None:
-        return _if_known(self._client.get_job_logs, job)
+        try:
+            return self._client.get_job_logs(job)
+        except RuntimeError:  # The job server has answered: the job, or the node with its log, is gone.
+            return None
 
     def announcements(self) -> list[Announcement]:
         return announcements.announcements()

@@ -1,16 +1,13 @@
 """The runs that `evalfleet status` prints. Read from their folders, so it needs no service and no token."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from cluster.summary_text import table
-from deployments.api.adoption import record_of
+from deployments.api.adoption import unrecorded_runs
 from deployments.api.catalogue import Catalogue, RunRecord
 from deployments.api.endings import ending_in
 from deployments.api.snapshots import Snapshots
-from evalfleet.errors import BadInput
 from evalfleet.figures import dollars, figure
-from evalfleet.runs import StoredRun, find_runs
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
 
@@ -21,11 +18,7 @@ def run_lines(results: Folder, announced: Iterable[str], *, is_served: bool) -> 
     """Every run that is live or queued, and the last few that ended."""
     catalogue = Catalogue(results)
     records = [record if is_served else _as_it_is(catalogue, record) for record in catalogue.records()]
-    stored = {*announced, *(folder.location for folder in find_runs(results.location))}
-    for location in stored - set(map(catalogue.location_of, records)):
-        with suppress(BadInput):
-            run = StoredRun.open(location)
-            records.append(record_of(run).model_copy(update={"id": run.name}))
+    records += [run.model_copy(update={"id": run.folder}) for run in unrecorded_runs(catalogue, announced)]
     records.sort(key=lambda record: record.changed_at)
     ended = [record for record in records if record.has_ended]
     shown = ended[-_ENDED_RUNS_SHOWN:] + [record for record in records if not record.has_ended]

@@ -13,6 +13,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deployments.api.answers import Refused
 
+# Basic is offered so that a browser asks for the token, as a password.
+_CHALLENGES = Headers(
+    raw=[(b"www-authenticate", b'%s realm="evalfleet"' % way) for way in (b"Bearer", b"Basic")]
+)
+
 
 @dataclass(frozen=True)
 class TokenCheck:
@@ -57,9 +62,7 @@ class AccessControl:
             if not is_loopback(_host_name(headers.get("host", "localhost"))):
                 return Refused(403, "With no token set, call the service as localhost or 127.0.0.1.")
         elif not self._token.accepts(_token_in(headers.get("authorization", ""))):
-            # Basic is offered so that a browser asks for the token, as a password.
-            challenge = {"WWW-Authenticate": 'Basic realm="evalfleet", Bearer realm="evalfleet"'}
-            return Refused(401, "Send the service's token as `Authorization: Bearer TOKEN`.", challenge)
+            return Refused(401, "Send the service's token as `Authorization: Bearer TOKEN`.", _CHALLENGES)
         return None
 
 

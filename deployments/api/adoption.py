@@ -1,10 +1,11 @@
 """Taking into the catalogue the runs that the service did not start."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from deployments.api.catalogue import Catalogue, RunRecord, new_record
-from deployments.api.endings import ending_in
+from deployments.api.endings import Ending, ending_in
 from deployments.api.jobs import Announcement
 from deployments.api.submissions import Tasks
 from evalfleet.errors import BadInput
@@ -21,7 +22,7 @@ def adopt_announced(catalogue: Catalogue, announcement: Announcement, tasks: Tas
         if record and record.is_own_job and record.job == job:
             return
         record = record or catalogue.store(
-            new_record(announcement.task, "running", outside_location=location)
+            new_record(announcement.task, "running", folder=catalogue.short_name(location))
         )
         new_jobs = [job] if job and job not in record.jobs else []
         catalogue.change(
@@ -38,19 +39,22 @@ def adopt_announced(catalogue: Catalogue, announcement: Announcement, tasks: Tas
 
 def adopt_stored(catalogue: Catalogue) -> None:
     """Catches up with what happened in the results folder while no service watched it."""
-    known = set(map(catalogue.location_of, catalogue.records()))
-    for folder in find_runs(catalogue.results.location):
-        if folder.location not in known:
-            with suppress(BadInput):
-                catalogue.store(record_of(StoredRun.open(folder.location)))
     for record in catalogue.records():
         catch_up(catalogue, record)
+    for record in unrecorded_runs(catalogue):
+        catalogue.store(record)
 
 
-def record_of(run: StoredRun) -> RunRecord:
-    status, cause = ("running", None) if is_live(run.folder) else ending_in(run.folder)
-    times = dict.fromkeys(("created_at", "changed_at"), run.spec.created_at)
-    return new_record(run.spec.task, status, cause=cause, outside_location=run.folder.location, **times)
+def unrecorded_runs(catalogue: Catalogue, elsewhere: Iterable[str] = ()) -> Iterator[RunRecord]:
+    """Those in the results folder, or at these locations, that the catalogue lacks."""
+    results, known = catalogue.results, set(map(catalogue.location_of, catalogue.records()))
+    inside = (results.child_location(name) for name in results.names() if not name.startswith("."))
+    for location in sorted({*inside, *elsewhere} - known):
+        with suppress(BadInput, OSError):
+            for folder in find_runs(location, depth=2):
+                if folder.location not in known:
+                    known.add(folder.location)
+                    yield _record_of(StoredRun.open(folder.location), catalogue)
 
 
 def catch_up(catalogue: Catalogue, record: RunRecord) -> RunRecord:
@@ -71,3 +75,10 @@ def _request_of(announcement: Announcement, tasks: Tasks) -> dict[str, Any] | No
             options = announcement.options
             return {"task": name} | {key: value for key, value in options.items() if key != "output_dir"}
     return None
+
+
+def _record_of(run: StoredRun, catalogue: Catalogue) -> RunRecord:
+    status, cause = Ending("running") if is_live(run.folder) else ending_in(run.folder)
+    times = dict.fromkeys(("created_at", "changed_at"), run.spec.created_at)
+    folder = catalogue.short_name(run.folder.location)
+    return new_record(run.spec.task, status, cause=cause, folder=folder, **times)

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
+
+Described: TypeAlias = dict[int | str, dict[str, Any]]
+"""Answers by status, for the OpenAPI schema."""
 
 
 class AsciiJson(JSONResponse):
@@ -28,6 +31,15 @@ class FieldProblem(BaseModel):
 
 class FieldProblems(BaseModel):
     detail: list[FieldProblem]
+
+
+def may_refuse(*statuses: int) -> Described:
+    return {status: {"model": FieldProblems if status == 422 else Problem} for status in statuses}
+
+
+def answers_in(media_type: str) -> Described:
+    """As a route's `response_class`, FastAPI would give this type to its refusals too."""
+    return {200: {"content": {media_type: {}}}}
 
 
 class Refused(Exception):

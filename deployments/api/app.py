@@ -5,12 +5,12 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, PlainTextResponse, Response
+from fastapi.responses import HTMLResponse, Response
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from deployments.api.access import AccessControl, TokenCheck
-from deployments.api.answers import AsciiJson, FieldProblems, InvalidFields, Problem, Refused
+from deployments.api.answers import AsciiJson, InvalidFields, Refused, answers_in, may_refuse
 from deployments.api.catalogue import RunRecord
 from deployments.api.metrics import RunMetrics
 from deployments.api.run_routes import run_routes
@@ -33,7 +33,7 @@ def make_app(service: Service, token: TokenCheck | None) -> FastAPI:
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
         generate_unique_id_function=lambda route: route.name,
-        responses={401: {"model": Problem}, 403: {"model": Problem}, 422: {"model": FieldProblems}},
+        responses=may_refuse(401, 403),
     )
     app.add_middleware(AccessControl, token=token)
     for kind in (Refused, RequestValidationError, BadInput, OSError):
@@ -68,12 +68,12 @@ def _add_overview(app: FastAPI, service: Service) -> None:
         """Needs no token, and waits for nothing."""
         return Health(status="ok")
 
-    @app.get("/metrics", response_class=PlainTextResponse)
+    @app.get("/metrics", response_class=Response, responses=answers_in("text/plain"))
     def get_metrics() -> Response:
         """Run-level figures for Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.get("/", response_class=HTMLResponse)
+    @app.get("/", response_class=Response, responses=answers_in("text/html"))
     def get_index() -> Response:
         """A page of the newest runs."""
         records = service.catalogue.newest_first()[:_RUNS_ON_INDEX]

@@ -35,8 +35,8 @@ class RunRecord(Stored):
     created_at: str
     changed_at: str
     """When it took its status."""
-    outside_location: str | None = None
-    """Unset for the folder named `id` in the results folder, so that the whole can be moved."""
+    folder: str
+    """A whole location, or a name in the results folder, which can so be moved with its records."""
     request: dict[str, Any] | None = None
     """What resumes it. None if only its own command can."""
     working_dir: str | None = None
@@ -65,7 +65,7 @@ def now() -> str:
 def new_record(task: str, status: Status, **fields: Any) -> RunRecord:
     run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
     times = dict.fromkeys(("created_at", "changed_at"), now())
-    return RunRecord(**{"id": run_id, "task": task, "status": status, **times, **fields})
+    return RunRecord(**{"id": run_id, "folder": run_id, "task": task, "status": status, **times, **fields})
 
 
 class Catalogue:
@@ -90,7 +90,12 @@ class Catalogue:
         return self._records.get(run_id)
 
     def location_of(self, record: RunRecord) -> str:
-        return record.outside_location or self.results.child_location(record.id)
+        return record.folder if "/" in record.folder else self.results.child_location(record.folder)
+
+    def short_name(self, location: str) -> str:
+        """A location as `RunRecord.folder` holds it."""
+        name = location.partition("?")[0].rpartition("/")[2]
+        return name if self.results.child_location(name) == location else location
 
     def folder_of(self, record: RunRecord) -> Folder:
         return Folder(self.location_of(record))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import orjson
 from anyio import CapacityLimiter, to_thread
@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from deployments.api import samples
 from deployments.api.adoption import catch_up
-from deployments.api.answers import AsciiJson, Problem, Refused
+from deployments.api.answers import AsciiJson, Refused, answers_in, may_refuse
 from deployments.api.catalogue import RunRecord, Status
 from deployments.api.service import Service
 from deployments.api.submissions import body_schema, read_body
@@ -36,12 +36,8 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 
 
-def _may_answer(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem} for status in statuses}
-
-
 def run_routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v1/runs", responses=_may_answer(503))
+    router = APIRouter(prefix="/v1/runs", responses=may_refuse(422, 503))
     _add_reading(router, service)
     _add_changing(router, service)
     _add_results(router, service)
@@ -68,11 +64,11 @@ def _add_reading(router: APIRouter, service: Service) -> None:
         entries = [_entry(service, record) for record in records[offset : offset + limit]]
         return AsciiJson(RunPage(runs=entries, **page_fields(offset, limit, len(records))))
 
-    @router.get("/{id}", response_model=Run, responses=_may_answer(404))
+    @router.get("/{id}", response_model=Run, responses=may_refuse(404))
     def get_run(run_id: RunId) -> Response:
         return AsciiJson(_whole(service, catch_up(service.catalogue, service.queue.get(run_id))))
 
-    @router.get("/{id}/logs", response_class=PlainTextResponse, responses=_may_answer(404))
+    @router.get("/{id}/logs", response_class=Response, responses=answers_in("text/plain") | may_refuse(404))
     def get_logs(run_id: RunId) -> Response:
         """The output of each of the run's jobs, in order."""
         return PlainTextResponse(printable(service.logs.of_run(service.queue.get(run_id))))
@@ -87,14 +83,14 @@ def _add_changing(router: APIRouter, service: Service) -> None:
         return AsciiJson(_whole(service, record), 202, {"Location": f"/v1/runs/{record.id}"})
 
     @router.post(
-        "", status_code=202, response_model=Run, responses=_may_answer(409, 413, 429), openapi_extra=body
+        "", status_code=202, response_model=Run, responses=may_refuse(409, 413, 429), openapi_extra=body
     )
     async def submit_run(request: Request, key: IdempotencyKey = None) -> Response:
         """Takes `task`, and that task's flags in snake_case."""
         sent = await _read_limited(request)
         return await to_thread.run_sync(lambda: accepted(service.queue.submit(read_body(sent), key)))
 
-    @router.post("/{id}/cancel", status_code=202, response_model=Run, responses=_may_answer(404, 409))
+    @router.post("/{id}/cancel", status_code=202, response_model=Run, responses=may_refuse(404, 409))
     async def cancel_run(run_id: RunId) -> Response:
         """Stops the generation and keeps the finished rows. Answers once it has, or after 15 s."""
         record = await to_thread.run_sync(service.queue.cancel, run_id)
@@ -104,7 +100,7 @@ def _add_changing(router: APIRouter, service: Service) -> None:
             record = service.queue.get(run_id)
         return await to_thread.run_sync(accepted, record)
 
-    @router.post("/{id}/resume", status_code=202, response_model=Run, responses=_may_answer(404, 409, 429))
+    @router.post("/{id}/resume", status_code=202, response_model=Run, responses=may_refuse(404, 409, 429))
     def resume_run(run_id: RunId) -> Response:
         """Queues an incomplete, failed or cancelled run again. It does only what is missing."""
         return accepted(service.queue.resume(run_id))
@@ -112,7 +108,6 @@ def _add_changing(router: APIRouter, service: Service) -> None:
 
 def _add_results(router: APIRouter, service: Service) -> None:
     readers = CapacityLimiter(_READERS)
-    or_parquet: dict[int | str, dict[str, Any]] = {200: {"content": {PARQUET: {}}}}
 
     def page(record: RunRecord, offset: int, limit: int) -> Response:
         rows, total = samples.read_page(service.catalogue.folder_of(record), offset, limit)
@@ -129,7 +124,9 @@ def _add_results(router: APIRouter, service: Service) -> None:
             raise Refused(409, f"This run is {record.status}, and has stored nothing to report.")
         return HTMLResponse(render_report([service.catalogue.location_of(record)]))
 
-    @router.get("/{id}/samples", response_model=SamplePage, responses=or_parquet | _may_answer(404, 409))
+    @router.get(
+        "/{id}/samples", response_model=SamplePage, responses=answers_in(PARQUET) | may_refuse(404, 409)
+    )
     async def get_samples(
         run_id: RunId, offset: Offset = 0, limit: Limit = 100, format: Literal["json", "parquet"] = "json"
     ) -> Response:
@@ -139,7 +136,9 @@ def _add_results(router: APIRouter, service: Service) -> None:
             return await to_thread.run_sync(parquet, record, limiter=readers)
         return await to_thread.run_sync(page, record, offset, limit, limiter=readers)
 
-    @router.get("/{id}/report", response_class=HTMLResponse, responses=_may_answer(404, 409))
+    @router.get(
+        "/{id}/report", response_class=Response, responses=answers_in("text/html") | may_refuse(404, 409)
+    )
     async def get_report(run_id: RunId) -> Response:
         """The page that `evalfleet report` writes."""
         return await to_thread.run_sync(report, service.queue.get(run_id), limiter=readers)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from deployments.api.adoption import adopt_announced
@@ -136,4 +137,9 @@ def _attempt(action: Callable[..., None], *arguments: Any) -> None:
     try:
         action(*arguments)
     except Exception as error:
-        _log.warning("%s: %s", action.__name__, describe(error))
+        _warn_once(f"{action.__name__}: {describe(error)}")
+
+
+@lru_cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)

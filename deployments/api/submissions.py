@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeAlias, get_origin
 
 from pydantic import ValidationError
@@ -57,6 +58,7 @@ def given_options(options: RunOptions) -> dict[str, Any]:
     return options.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
+@cache
 def body_schema(task: str, model: type[RunOptions]) -> dict[str, Any]:
     """A JSON Schema that stands alone."""
     schema = model.model_json_schema()
@@ -91,6 +93,8 @@ def _why_not_plain(value: Any) -> str | None:
         return "Give a string, a number, true or false, or a list of them."
     if any(isinstance(item, str) and _NUL_OR_SURROGATE.search(item) for item in items):
         return "Text cannot hold a NUL or half of a surrogate pair."
+    if "--" in items:
+        return "A command line drops the value `--`. Give another."
     return None
 
 

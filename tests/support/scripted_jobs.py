@@ -1,7 +1,5 @@
 """The HTTP API with no Ray: its jobs do nothing until a test ends them."""
 
-from pathlib import Path
-
 from starlette.testclient import TestClient
 
 from cluster.service.assembly import installed_tasks
@@ -43,9 +41,10 @@ class ScriptedJobs:
 class ScriptedApi:
     """Nothing is scheduled between calls of `step`."""
 
-    def __init__(self, root, *, jobs=None, token=None, max_running=2, max_queued=100):
+    def __init__(self, root, *, results=None, jobs=None, token=None, max_running=2, max_queued=100):
         self.root, self.jobs = root, jobs or ScriptedJobs()
-        self.results, self.allowed, self.working_dir = root / "results", root / "allowed", root / "work"
+        self.results = results or root / "results"
+        self.allowed, self.working_dir = root / "allowed", root / "work"
         for folder in (self.allowed, self.working_dir):
             folder.mkdir(exist_ok=True)
         guard = Guard(installed_tasks(print), [self.allowed], [ALLOWED_URL], [self.working_dir])
@@ -73,7 +72,7 @@ class ScriptedApi:
         return self.http.get("/v1/runs").json()["runs"]
 
     def store(self, run_id, verdicts=(1, 1, 1, 0), **changes):
-        store_run(Path(self.get(run_id)["location"]), answers(verdicts), **changes)
+        store_run(self.get(run_id)["location"], answers(verdicts), **changes)
 
     def end(self, run_id, exit_code=0, log=""):
         job = self.get(run_id)["job_id"]

@@ -6,6 +6,7 @@ import json
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import psutil
@@ -85,7 +86,7 @@ def resume(world, run_id):
 def test_gsm8k_is_submitted_cancelled_and_resumed(world):
     service, server = world.service, world.server
     run_id = start_and_stall(world, 12, "gsm8k", **world.sums, num_questions=40, base_url=server.url)
-    assert server.in_flight == 28
+    wait_until(lambda: server.in_flight == 28, 60, "the other generations")
 
     assert service.curl(f"/v1/runs/{run_id}/cancel", "-X", "POST").status == 202
     assert service.wait_for(run_id, "cancelled")["summary"]["n"] == 12
@@ -183,6 +184,15 @@ def test_plain_commands_use_the_cluster_and_are_listed(world):
     assert (submitted["job_id"], submitted["summary"]["n"]) == ("mine", 100)
     assert submitted["location"].startswith(f"{service.results}/gsm8k-scripted-")
     assert b"Accuracy: 0.750" in service.curl(f"/v1/runs/{submitted['id']}/logs").content
+
+
+def test_everything_listens_on_loopback_alone(world):
+    listening = []
+    for process in world.service.processes():
+        with suppress(psutil.Error):
+            listening += [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
+    assert ("127.0.0.1", world.service.port) in listening
+    assert [address for address in listening if not address.ip.endswith(("127.0.0.1", "::1"))] == []
 
 
 def test_runs_outlive_the_service_and_the_cluster(world):

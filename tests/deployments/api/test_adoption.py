@@ -75,11 +75,13 @@ def test_the_services_own_job_is_listed_once(api):
     assert [entry["status"] for entry in api.listed()] == ["running"]
 
 
-def test_runs_already_in_the_results_folder_are_listed_once(tmp_path):
+def test_runs_already_in_the_results_folder_are_listed_once(tmp_path, tmp_path_factory):
     location = store_run(tmp_path / "results/earlier", answers([1, 0]))
     (first,) = ScriptedApi(tmp_path).listed()
     assert (first["location"], first["status"]) == (location, "complete")
     assert ScriptedApi(tmp_path).listed() == [first]
+    moved = (tmp_path / "results").rename(tmp_path_factory.mktemp("moved") / "results")
+    assert ScriptedApi(moved.parent).listed() == [first | {"location": str(moved / "earlier")}]
 
 
 def test_a_run_finished_on_another_cluster(api):

@@ -11,6 +11,7 @@ from deployments.api.catalogue import sole_service_of
 from deployments.api.jobs import JobState
 from evalfleet.errors import BadInput
 from evalfleet.store.folder import Folder
+from tests.support.s3_server import CREDENTIALS, S3Server
 from tests.support.scripted_jobs import ALLOWED_URL, ScriptedApi
 
 
@@ -182,6 +183,22 @@ def test_a_damaged_record_is_left_out_and_a_newer_one_is_refused(api):
     (api.results / ".service/runs/other.json").write_text('{"format_version": 2}')
     with pytest.raises(BadInput, match="newer evalfleet"):
         ScriptedApi(api.root)
+
+
+def test_records_logs_and_samples_in_s3(tmp_path, monkeypatch):
+    for name, value in CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    with S3Server() as s3:
+        api = ScriptedApi(tmp_path, results=s3.location("evals"))
+        run_id = api.start()
+        api.store(run_id)
+        api.end(run_id, log="All done")
+
+        api = ScriptedApi(tmp_path, results=s3.location("evals"))
+        (run,) = api.listed()
+        assert (run["status"], run["location"]) == ("complete", s3.location(f"evals/{run_id}"))
+        assert api.http.get(f"/v1/runs/{run_id}/logs").text == "All done"
+        assert api.http.get(f"/v1/runs/{run_id}/samples").json()["total"] == 4
 
 
 def test_a_results_folder_has_one_service(tmp_path):

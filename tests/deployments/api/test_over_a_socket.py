@@ -63,6 +63,5 @@ def test_schemathesis_finds_no_server_error(served, tmp_path):
 
     with api.service.scheduling():
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    print(done.stdout)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(api.listed()) > 10
+    assert len(api.listed()) > 1

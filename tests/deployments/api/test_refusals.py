@@ -46,6 +46,7 @@ def secret(tmp_path):
         ("gsm8k", "\ud800", 1),
         ("gsm8k", "model_path", {"name": "x"}),
         ("gsm8k", "accelerator", [["A100"]]),
+        ("gsm8k", "accelerator", ["--"]),
         ("gsm8k", "rpm", 60),
         ("gsm8k", "revision", "../../other"),
         ("gsm8k", "base_url", "http://["),
