@@ -53,7 +53,9 @@ class GSM8K(Task[GSM8KOptions]):
         file = SAMPLE / "test.jsonl" if options.sample else options.local_data_path
         if options.sample:
             self.notes.append("These are evalfleet's model-written sample problems, not GSM8K.")
-        rows = enumerate(read_rows(file, COLUMNS) if file else load_split("gsm8k", "test"))
+        rows: Iterator[tuple[int, Row]] = enumerate(
+            read_rows(file, COLUMNS) if file else load_split("gsm8k", "test")
+        )
 
         if options.protocol == "sglang":
             first = list(islice(rows, options.num_shots))

@@ -51,6 +51,7 @@ class Dispatcher:
         async with listen(host, self._attend) as address:
             self._keepers = [asyncio.create_task(self._keep_shard(launch, address, each)) for each in slots]
             pending = set(self._keepers)
+            await self._recorder.warm_up()
             while pending:
                 _, pending = await asyncio.wait(pending, timeout=FLUSH_EVERY_S)
                 await self._flush()

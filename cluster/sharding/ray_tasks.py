@@ -43,7 +43,7 @@ class RayLauncher:
             ) from None
 
     async def __call__(self, driver: Address, number: int, slots: int) -> None:
-        nodes = await asyncio.to_thread(_nodes)
+        nodes = _nodes()
         on_node = NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
         shard = _shard_task.options(scheduling_strategy=on_node).remote(self._briefing, driver, number, slots)
         try:

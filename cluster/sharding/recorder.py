@@ -37,6 +37,9 @@ class Recorder:
         self._progress_writes = 0
         self._failing_since: float | None = None
 
+    async def warm_up(self) -> None:
+        await asyncio.to_thread(self._writer.warm_up)
+
     def start_clock(self) -> None:
         self._clock = self._clock or time.monotonic()
 

@@ -142,6 +142,7 @@ class Shard:
         started = time.perf_counter()
         try:
             solution = await self._task.solve(sample, context)
+            self._check_declared(solution.columns)
             return records.generated(sample, repeat, solution, time.perf_counter() - started), solution
         except (Halt, BadInput):
             raise
@@ -154,11 +155,19 @@ class Shard:
                 return
             try:
                 verdict = await self._task.score(sample, solution, context)
+                self._check_declared(verdict.columns)
             except (Halt, BadInput):
                 raise
             except Exception as error:
                 verdict = records.failed_verdict(_cause(error))
         self._uplink.store(records.graded(record, verdict))
+
+    def _check_declared(self, columns: dict[str, Any]) -> None:
+        for name in columns:
+            if name not in self._task.columns:
+                raise BadInput(
+                    f"The column {name!r} would not be stored. Declare it in the task's `columns`."
+                )
 
 
 def _cause(error: BaseException) -> str:

@@ -149,7 +149,7 @@ class _ModelUse:
             health_check_timeout_s=120,
             graceful_shutdown_wait_loop_s=0.1,
             graceful_shutdown_timeout_s=5,
-            request_router_config=RequestRouterConfig(request_router_class=LaneRouter),
+            request_router_config=RequestRouterConfig(request_router_class=LaneRouter),  # type: ignore[arg-type]
         )(ModelReplica)
         keep_warm_s = float(os.environ.get("EVALFLEET_KEEP_WARM_S", _KEEP_WARM_S))
         start = pkgutil.resolve_name(starter) if starter else start_engine

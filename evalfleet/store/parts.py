@@ -38,7 +38,7 @@ def compact(folder: Folder, schema: pa.Schema, keep: Callable[[pa.Table], pa.Tab
     tables = slices(folder, SAMPLES)
     with folder.writing(COMPACTED) as file, pq.ParquetWriter(file, schema, **_SETTINGS) as writer:
         for row_group in _regroup(map(keep, tables) if keep else tables):
-            writer.write_table(_in_sample_order(row_group))
+            writer.write_table(in_sample_order(row_group))
     finish_compaction(folder)
 
 
@@ -63,7 +63,7 @@ def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def _in_sample_order(table: pa.Table) -> pa.Table:
+def in_sample_order(table: pa.Table) -> pa.Table:
     """Shorter ids first, which puts numbered ones in numeric order."""
     import pyarrow.compute as pc
 

@@ -22,7 +22,9 @@ def to_table(records: Sequence[Record], schema: pa.Schema) -> pa.Table:
     try:
         return pa.Table.from_pylist(records, schema=schema)
     except UnicodeEncodeError:
-        return pa.Table.from_pylist(_without_surrogates(records), schema=schema)
+        return to_table(_without_surrogates(records), schema)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise BadInput(f"A value from the task does not have its column's type: {error}") from None
 
 
 def _arrow_type(kind: Any) -> pa.DataType:

@@ -75,6 +75,10 @@ class RunWriter:
         rows = (row for table in parts.slices(self.folder, SAMPLES) for row in table.to_pylist())
         return {key: row for row in rows if (key := key_of(row)) in keys}
 
+    def warm_up(self) -> None:
+        """Arrow imports pandas with its first table, which is better done while the shards are starting."""
+        parts.in_sample_order(to_table([], self._schema))
+
     def write_spec(self, spec: RunSpec) -> None:
         self.spec = spec
         self._write_json(layout.SPEC, spec.model_dump(mode="json"))

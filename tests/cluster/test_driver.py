@@ -214,6 +214,21 @@ class Chain(Task):
         )
 
 
+@pytest.mark.parametrize(("declared", "message"), [({}, "Declare it"), ({"steps": int}, "its column's type")])
+def test_a_column_that_cannot_be_stored_is_bad_input(
+    evalfleet, server, tmp_path, monkeypatch, declared, message
+):
+    async def solve(*_):
+        return Solution(prompt="?", response="?", columns={"steps": "many"})
+
+    monkeypatch.setattr("cluster.commands.run.find_task", lambda _: Chain)
+    monkeypatch.setattr(Chain, "solve", solve)
+    monkeypatch.setattr(Chain, "columns", declared)
+    assert (
+        message in evalfleet("run", "chain", "--base-url", server.url, "--output-dir", tmp_path, expect=2).err
+    )
+
+
 def test_a_group_runs_in_order_and_resumes_where_it_failed(evalfleet, server, tmp_path, monkeypatch):
     monkeypatch.setattr("cluster.commands.run.find_task", lambda _: Chain)
     command = ["run", "chain", "--base-url", server.url, "--output-dir", tmp_path / "run"]
