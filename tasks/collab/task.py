@@ -21,7 +21,7 @@ from tasks.collab.problems import load_datasets, problems_for
 from tasks.collab.profiles import load_profiles
 from tasks.collab.rewards import JudgeLabeller, KeywordLabeller, Labeller
 from tasks.collab.templates import Templates
-from tasks.collab.user import SimulatedUser, UserTurn
+from tasks.collab.user import SimulatedUser, UserTurn, is_no_answer
 
 
 class Collab(Task[CollabOptions]):
@@ -110,10 +110,10 @@ class Collab(Task[CollabOptions]):
 
     async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
         if self._method(sample).uses_rewards:
-            return await super().score(sample, solution, context)
+            return await self._grade(sample, solution, context)
         labeller, messages = self._labeller(context.models.get("judge")), solution.columns["messages"]
         turns = range(1, solution.columns["turns"])
-        grading = asyncio.ensure_future(super().score(sample, solution, context))
+        grading = asyncio.ensure_future(self._grade(sample, solution, context))
         labels = (
             [asyncio.ensure_future(labeller.reward(messages, turn)) for turn in turns] if labeller else []
         )
@@ -143,6 +143,12 @@ class Collab(Task[CollabOptions]):
 
     def needs_previous(self, sample: Sample) -> bool:
         return (sample.tags or {})["method"] != "vanilla"
+
+    async def _grade(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
+        # A weak judge passes "I don't know" once it has solved the problem itself.
+        if is_no_answer(solution.response):
+            return Verdict(False, reason="The user ended without an answer.")
+        return await super().score(sample, solution, context)
 
     def _method(self, sample: Sample) -> Method:
         return self.methods[str((sample.tags or {})["method"])]

@@ -3,9 +3,9 @@
 import json
 import re
 from dataclasses import replace
-from typing import Self, TypedDict
+from typing import TypedDict
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from evalfleet.errors import ContextOverflow
 from evalfleet.models import Message, Model, Request, Sampling, derive_seed
@@ -15,6 +15,11 @@ ATTEMPTS = 3
 
 # A LaTeX command whose backslash was not doubled is valid JSON: \frac reads as a form feed and "rac".
 _SWALLOWED = re.compile(r"[\b\f](?=[a-z])|\t(?=(?:imes|ext|frac|heta|riangle)\b)|\r(?=ight|ho\b)|\n(?=eq\b)")
+_NO_ANSWER = re.compile(r"\s*(i (don['’]t|do not) know( yet)?\.?)?\s*", re.IGNORECASE)
+
+
+def is_no_answer(draft: str) -> bool:
+    return bool(_NO_ANSWER.fullmatch(draft))
 
 
 class UserTurn(TypedDict):
@@ -42,11 +47,12 @@ class UserReply(BaseModel):
             return _SWALLOWED.sub(lambda match: json.dumps(match[0])[1:-1], value).strip()
         return "" if value is None else value
 
-    @model_validator(mode="after")
-    def _check_says_something(self) -> Self:
-        if not self.response and (self.enforce_preferences or not self.should_terminate):
-            raise ValueError("the response is empty")
-        return self
+    @field_validator("response")
+    @classmethod
+    def _check_says_something(cls, response: str, info: ValidationInfo) -> str:
+        if not response and (info.data.get("enforce_preferences") or not info.data.get("should_terminate")):
+            raise ValueError("it is empty")
+        return response
 
 
 class SimulatedUser:

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -57,6 +58,16 @@ async def test_an_enforcing_user_neither_ends_nor_updates_the_draft(stage):
 
     assert [turn["draft_answer"] for turn in solution.columns["user_turns"]] == ["1", "1", "1"]
     assert [turn["should_terminate"] for turn in solution.columns["user_turns"]] == [False, False, True]
+
+
+@pytest.mark.parametrize("draft", ["", "I don't know.", "I do not know yet"])
+async def test_no_draft_is_wrong_without_asking_the_grader(stage, draft):
+    stage.user = in_order(user_turn(draft=draft, end=True))
+    context = replace(stage.context(), grader=None)
+
+    verdict = await stage.task.score(stage.samples[0], await stage.solve(), context)
+
+    assert (verdict.correct, verdict.prediction) == (False, None)
 
 
 async def test_user_tokens_count_the_visible_messages_alone(stage):
