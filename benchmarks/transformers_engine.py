@@ -3,12 +3,12 @@
 python -m benchmarks.transformers_engine DATA_DIR
 """
 
-import argparse
 import asyncio
 import json
 import time
 from pathlib import Path
 
+from benchmarks.timing import gsm8k_file
 from deployments.engines import loading, start_engine
 from evalfleet.models import Request, Sampling
 from evalfleet.options import EngineOptions
@@ -54,24 +54,14 @@ def _run_generate(prompts: list[str], max_tokens: int) -> tuple[list[str], float
     return [cut_at_stop(text, STOP) for text in texts], time.perf_counter() - started
 
 
-def measure(data_dir: Path, questions: int = 16, max_tokens: int = 128) -> dict[str, float]:
+def measure(questions: int = 16, max_tokens: int = 128) -> dict[str, float]:
     """Both start with a loaded model, an empty cache and the same threads."""
-    prompts = five_shot_prompts(data_dir, questions)
+    prompts = five_shot_prompts(gsm8k_file("test").parents[1], questions)
     texts, engine_s = asyncio.run(_run_engine(prompts, max_tokens))
     expected, generate_s = _run_generate(prompts, max_tokens)
     assert texts == expected, "the engine and `generate` wrote different texts"
     return {
-        "questions": questions,
-        "max_tokens": max_tokens,
-        "engine_s": engine_s,
-        "generate_s": generate_s,
-        "speedup": generate_s / engine_s,
+        "the engine, s": engine_s,
+        "plain generate, s": generate_s,
+        "times as fast": generate_s / engine_s,
     }
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_dir", type=Path)
-    parser.add_argument("--questions", type=int, default=16)
-    parser.add_argument("--max-tokens", type=int, default=128)
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
