@@ -7,6 +7,10 @@ services:
     image: prom/prometheus:v3.5.0
     network_mode: host
     restart: unless-stopped
+    # To read Ray's token, which is private to its owner.
+    user: root
+    cap_drop: [ALL]
+    cap_add: [DAC_OVERRIDE]
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
@@ -14,6 +18,11 @@ services:
     volumes:
       - .:/etc/prometheus:ro
       - prometheus:/prometheus
+      - type: bind
+        source: ~/.ray/auth_token
+        target: /etc/prometheus/ray_auth_token
+        read_only: true
+        bind: { create_host_path: false }
       - type: bind
         source: /tmp/ray
         target: /tmp/ray

@@ -13,6 +13,9 @@ scrape_configs:
       - files: [/tmp/ray/prom_metrics_service_discovery.json]
         # The file is a link, whose changes Prometheus is not told of.
         refresh_interval: 5s
+    # compose.yaml mounts the real one over this file. Otherwise: ln -sf ~/.ray/auth_token ray_auth_token
+    authorization:
+      credentials_file: ray_auth_token
 
   # The service that `evalfleet up` starts.
   - job_name: evalfleet
@@ -20,4 +23,4 @@ scrape_configs:
       - targets: ["127.0.0.1:8000"]
     # If it has a bearer token:
     # authorization:
-    #   credentials_file: /etc/prometheus/token
+    #   credentials_file: service_token

@@ -52,8 +52,9 @@ def test_compose_listens_on_loopback_and_its_paths_agree():
     }
     provider = read("grafana/provisioning/dashboards/evalfleet.yml")["providers"][0]
     assert mounts[provider["options"]["path"]] == DASHBOARD.parent
-    [discovery] = read("prometheus.yml")["scrape_configs"][0]["file_sd_configs"][0]["files"]
-    assert Path(discovery).parent == Path(prometheus["volumes"][-1]["target"])
+    ray_job, (*_, token, temp_dir) = read("prometheus.yml")["scrape_configs"][0], prometheus["volumes"]
+    assert Path(ray_job["file_sd_configs"][0]["files"][0]).parent == Path(temp_dir["target"])
+    assert token["target"] == f"/etc/prometheus/{ray_job['authorization']['credentials_file']}"
 
 
 @needs_promtool
