@@ -33,13 +33,9 @@ def ray_node(
     """Joins `head`, or is the head if that is None. Yields the head's address."""
     with tempfile.TemporaryDirectory(prefix="ef-", dir=_short_temp_dir(), ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        client_port, autoscaler_port, dashboard_port = _free_ports(3)
-        as_head = [
-            "--head",
-            "--port=0",
-            "--include-dashboard=false",
-            f"--ray-client-server-port={client_port}",
-        ]
+        client_port, dashboard_port = _free_ports(2)
+        as_head = ["--head", "--port=0", f"--ray-client-server-port={client_port}"]
+        as_head += ["--include-dashboard=false", "--no-monitor"]
         command = [
             *(sys.executable, "-m", "cluster.local_ray", "start", "--block"),
             *([f"--address={head}"] if head else as_head),
@@ -49,7 +45,6 @@ def ray_node(
             *(f"--num-cpus={cpus_here()}", f"--num-gpus={gpus_here()}", f"--object-store-memory={200 << 20}"),
         ]
         settings = {
-            "AUTOSCALER_METRIC_PORT": str(autoscaler_port),
             "DASHBOARD_METRIC_PORT": str(dashboard_port),
             # It watches the whole node's memory, and would kill our workers for what another job uses.
             "RAY_memory_monitor_refresh_ms": "0",

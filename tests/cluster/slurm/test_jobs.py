@@ -15,6 +15,7 @@ from tests.support.ray_cluster import wait_until
 
 pytestmark = pytest.mark.slow
 
+RUN = "it's a $run"
 LOOK_AROUND = """
 import json, os, sys, psutil, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -45,44 +46,62 @@ def processes_of(slurm, job_id):
     return [each for each in slurm.processes() if each.info["environ"].get("SLURM_JOB_ID") == job_id]
 
 
-def test_at_its_time_limit_a_job_flushes_and_is_requeued_and_resumes(slurm, tmp_path):
-    write_sums(tmp_path / "sums.jsonl", 60)
-    is_slow = True
+@pytest.fixture
+def under_way(slurm, tmp_path):
+    """A job whose server has answered 25 of 60 questions, and holds the others back."""
 
-    async def answer(body):
-        if is_slow and int(question_in(body).split()[2]) >= 25:
-            await asyncio.sleep(3600)
+    async def answer_some(body):
+        if int(question_in(body).split()[2]) >= 25:
+            await asyncio.Event().wait()
         return add_up(body)
 
-    with ModelServer(answer) as server:
+    write_sums(tmp_path / "sums.jsonl", 60)
+    with ModelServer(answer_some) as server:
         task = ["python", "-m", "tasks.gsm8k", "--base-url", server.url, "--model-path", "scripted"]
-        task += ["--local-data-path", "sums.jsonl", "--num-shots", 0, "--output-dir", "it's a $run"]
+        task += ["--local-data-path", "sums.jsonl", "--num-shots", 0, "--output-dir", RUN]
         job_id = submit(slurm, tmp_path, ["--cpus-per-task", 2, "--time", 30], task)
         wait_until(lambda: len(server.requests) == 60, 120, "every question to be asked")
+        yield job_id, server
 
-        listening = {
-            connection.laddr.ip.removeprefix("::ffff:")
-            for process in processes_of(slurm, job_id)
-            for connection in process.net_connections()
-            if connection.status == "LISTEN"
-        }
-        assert listening == {"127.0.0.1"}
 
-        # Two minutes are left now, so Slurm itself sends the warning. The partition holds the job afterwards.
-        slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
-        try:
-            slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=2")
-            assert slurm.wait_for(job_id, "PENDING")["Restarts"] == "1"
-            slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
-            summary = json.loads((tmp_path / "it's a $run/summary.json").read_text())
-            assert (summary["status"], summary["n"]) == ("incomplete", 25)
-            assert processes_of(slurm, job_id) == []
-            is_slow = False
-        finally:
-            slurm.call("scontrol", "update", "PartitionName=main", "State=UP")
-        assert slurm.wait_for(job_id, "COMPLETED")["Restarts"] == "1"
+def stored(folder):
+    return sum(pq.read_metadata(part).num_rows for part in (folder / RUN).glob("samples/*.parquet"))
 
-    correct = pq.read_table(tmp_path / "it's a $run/samples")["correct"].to_pylist()
+
+def test_a_cancelled_job_keeps_its_rows_and_stays_cancelled(slurm, under_way, tmp_path):
+    job_id, _ = under_way
+    wait_until(lambda: stored(tmp_path) == 25)
+    slurm.call("scancel", job_id)
+    assert slurm.wait_for(job_id, "CANCELLED")["Restarts"] == "0"
+    assert stored(tmp_path) == 25
+    assert processes_of(slurm, job_id) == []
+
+
+def test_at_its_time_limit_a_job_flushes_and_is_requeued_and_resumes(slurm, under_way, tmp_path):
+    job_id, server = under_way
+    listening = {
+        connection.laddr.ip.removeprefix("::ffff:")
+        for process in processes_of(slurm, job_id)
+        for connection in process.net_connections()
+        if connection.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
+
+    # Two minutes are left now, so Slurm itself sends the warning. The partition holds the job afterwards.
+    slurm.call("scontrol", "update", "PartitionName=main", "State=DOWN")
+    try:
+        slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=2")
+        assert slurm.wait_for(job_id, "PENDING")["Restarts"] == "1"
+        slurm.call("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
+        summary = json.loads((tmp_path / RUN / "summary.json").read_text())
+        assert (summary["status"], summary["n"], stored(tmp_path)) == ("incomplete", 25, 25)
+        assert processes_of(slurm, job_id) == []
+        server.answer = add_up
+    finally:
+        slurm.call("scontrol", "update", "PartitionName=main", "State=UP")
+    assert slurm.wait_for(job_id, "COMPLETED")["Restarts"] == "1"
+
+    correct = pq.read_table(tmp_path / RUN / "samples")["correct"].to_pylist()
     assert (len(correct), sum(correct)) == (60, 45)
     asked = Counter(int(question_in(body).split()[2]) for body in server.requests)
     assert [asked[index] for index in range(60)] == [1] * 25 + [2] * 35
