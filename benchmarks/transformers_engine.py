@@ -1,7 +1,4 @@
-"""The transformers engine against a plain batched `generate`, on five-shot GSM8K prompts.
-
-python -m benchmarks.transformers_engine DATA_DIR
-"""
+"""The transformers engine against a plain batched `generate`, on five-shot GSM8K prompts."""
 
 import asyncio
 import json

@@ -57,8 +57,12 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         try:
-            with self.open(name) as file:
-                return bytes(file.read())
+            while True:
+                with self.open(name) as file:
+                    content = bytes(file.read())
+                # S3 is asked for a size and then for that many bytes. A write in between cuts the text short.
+                if self.is_local or self._files.get_file_info(self.path(name)).size in (len(content), None):
+                    return content
         except (FileNotFoundError, NotADirectoryError):
             return None
 
