@@ -1,0 +1,105 @@
+"""With no cluster at hand, a run starts its own Ray."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import uuid
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+from evalfleet.store.folder import Folder
+from evalfleet.store.layout import read_progress
+from tests.support.commands import evalfleet_command, run, start, task_command
+from tests.support.model_server import ModelServer, add_up, question_in, write_sums
+from tests.support.ray_cluster import wait_until
+
+
+@pytest.fixture
+def bare_env(tmp_path):
+    """A new user's environment, with none of the settings that keep the tests' own Ray quiet."""
+    (tmp_path / "home").mkdir()
+    kept = {name: os.environ[name] for name in ("PATH", "RAY_TMPDIR")}
+    return kept | {"HOME": str(tmp_path / "home"), "STARTED_BY": uuid.uuid4().hex}
+
+
+def survivors(env):
+    """Ray's workers overwrite their environment with their title, so they are known by their parent."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.status() != "zombie" and process.environ().get("STARTED_BY") == env["STARTED_BY"]:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def all_ended(processes):
+    def is_running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != "zombie"
+
+    return not any(map(is_running, processes))
+
+
+def sums_command(tmp_path, server, count):
+    data = ["--local-data-path", write_sums(tmp_path / "sums.jsonl", count), "--num-shots", 0]
+    return task_command(
+        "gsm8k", *data, "--base-url", server.url, "--concurrency", 8, "--output-dir", tmp_path / "run"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_it_calls_out_to_nobody_and_leaves_nothing_behind(tmp_path, bare_env):
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind", "-o", tmp_path / "trace"]
+    with ModelServer(add_up) as server:
+        assert "Accuracy: 0.750" in run([*trace, *sums_command(tmp_path, server, 20)], env=bare_env).stdout
+
+    calls = (tmp_path / "trace").read_text()
+    called = set(re.findall(r'connect\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
+    assert "127.0.0.1" in called and called <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not list((tmp_path / "home").iterdir())
+    assert not survivors(bare_env)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_a_run_ended_halfway_asks_again_only_for_what_it_had_not_stored(tmp_path, bare_env, ending):
+    async def first_half_only(body):
+        if int(question_in(body).split()[2]) >= 100:
+            await asyncio.Event().wait()
+        return add_up(body)
+
+    with ModelServer(first_half_only) as server:
+        command = sums_command(tmp_path, server, 200)
+        with start(command, env=bare_env) as driver:
+            wait_until(lambda: read_progress(Folder(tmp_path / "run")).done == 100, 120, "half of the rows")
+            assert "Another run is live" in run(command, env=bare_env, expect=2).stderr
+            started = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(ending)
+            assert driver.wait(10) == (3 if ending == signal.SIGINT else -9)
+        wait_until(lambda: all_ended(started), what="Ray's processes to end")
+        server.answer, server.requests[:] = add_up, []
+        assert "Accuracy: 0.750" in run(command, env=bare_env).stdout
+
+    assert sorted(map(question_in, server.requests)) == [f"What is {index} + 1?" for index in range(100, 200)]
+    assert list(pd.read_parquet(tmp_path / "run" / "samples")["sample_id"]) == list(map(str, range(200)))
+
+
+def test_a_task_that_the_workers_lack_is_bad_input(tmp_path, ray_cluster):
+    package = tmp_path / "only_here"
+    package.mkdir()
+    (package / "lonely.py").write_text("from tasks.gsm8k import GSM8K\nclass Lonely(GSM8K): ...")
+    with ModelServer(add_up) as server:
+        command = evalfleet_command("run", "lonely:Lonely", "--sample", "--base-url", server.url)
+        done = run(command, env=ray_cluster.env | {"PYTHONPATH": str(package)}, expect=2)
+    assert "No module named 'lonely'. Install it on every node" in done.stderr
+
+
+@pytest.mark.parametrize("file", ["cluster.py", "judge/__init__.py"])
+def test_a_users_file_that_hides_one_of_our_packages_is_named(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    assert str(tmp_path / file) in run(task_command("gsm8k"), cwd=tmp_path, expect=2).stderr
