@@ -16,7 +16,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from deployments.batching import BatchedCalls, answer_in_groups
-from deployments.serve_apps import applications, ensure_app
+from deployments.serve_apps import applications, ensure_app, keep_replica_on_loopback
 from evalfleet.cache_dir import cache_dir
 from evalfleet.models import Model, Request
 from evalfleet.serving import Budget, Connector, OnApi
@@ -39,6 +39,7 @@ class JudgeReplica:
         from judge.api.chat import ChatApi
         from judge.api.gateway import Gateway
 
+        keep_replica_on_loopback()
         self._metrics = JudgeMetrics()
         self._gateway = Gateway(ChatApi().send, self._metrics)
         self._upkeep = asyncio.create_task(self._keep_up())

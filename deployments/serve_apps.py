@@ -6,11 +6,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 from ray import serve
 from ray.experimental import internal_kv
 from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
+from ray.util import get_node_ip_address
 
 from evalfleet.errors import Halt
 
@@ -68,6 +70,17 @@ def ensure_app(name: str, application: serve.Application) -> None:
         if details.get("status", "DELETING") in ("DEPLOY_FAILED", "DELETING"):
             raise Halt(f"The {name} deployment did not start: {failure_message(details)}")
         time.sleep(0.1)
+
+
+def keep_replica_on_loopback() -> None:
+    """For a replica's constructor. Even on a local cluster, Serve opens its gRPC port on every interface."""
+    from ray._common.tls_utils import add_port_to_grpc_server
+
+    def add_on_loopback(server: Any, _address: str) -> Any:
+        return add_port_to_grpc_server(server, "127.0.0.1:0")  # type: ignore[no-untyped-call]
+
+    if get_node_ip_address() == "127.0.0.1":
+        mock.patch("ray.serve._private.replica.add_port_to_grpc_server", add_on_loopback).start()
 
 
 def failure_message(details: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from ray.experimental import internal_kv
 
 from cluster.service.ray_jobs import RayJobs, on_this_node
 from cluster.service.settings import ServiceSettings
-from deployments.serve_apps import KV_NAMESPACE, applications, ensure_app
+from deployments.serve_apps import KV_NAMESPACE, applications, ensure_app, keep_replica_on_loopback
 
 APP_NAME = "evalfleet-api"
 _SETTINGS_KEY = b"service"
@@ -23,6 +23,7 @@ class ServiceReplica:
         from cluster.service.assembly import installed_tasks, running_service
 
         self._stack = ExitStack()
+        keep_replica_on_loopback()
         tasks = installed_tasks(_log.warning)
         self._service = self._stack.enter_context(running_service(settings, tasks, RayJobs(settings)))
 

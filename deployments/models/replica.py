@@ -11,6 +11,7 @@ from deployments.batching import answer_in_groups
 from deployments.engines import Engine
 from deployments.models.claims import retire_if_idle
 from deployments.models.metrics import ReplicaMetrics
+from deployments.serve_apps import keep_replica_on_loopback
 from evalfleet.errors import BadInput
 from evalfleet.models import Generation, Request
 from evalfleet.serving import OnCluster
@@ -27,6 +28,7 @@ class ModelReplica:
         start: Callable[[OnCluster], Awaitable[Engine]],
         keep_warm_s: float,
     ) -> None:
+        keep_replica_on_loopback()
         # A replica may start long after its run did, or on a node where the path holds something else.
         if files and (await asyncio.to_thread(identify, choice)).get("files") != files:
             raise BadInput(
