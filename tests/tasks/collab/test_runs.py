@@ -28,8 +28,8 @@ def servers(ray_cluster, play=play_any_role):
         yield agent, api, ray_cluster.env | {"OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "sk-test"}
 
 
-def rows_of(folder):
-    rows = pq.read_table(folder / "samples").drop_columns("latency_s").to_pylist()
+def rows_of(folder, *without):
+    rows = pq.read_table(folder / "samples").drop_columns(["latency_s", *without]).to_pylist()
     return sorted(rows, key=lambda row: row["sample_id"])
 
 
@@ -95,8 +95,9 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(tmp_path, ray_cluster):
         run([*command, "broken"], env=env, cwd=tmp_path)
 
     assert len(rows_of(tmp_path / "broken")) == 36
-    assert rows_of(tmp_path / "broken") == rows_of(tmp_path / "unbroken")
-    replies = [body["messages"] for body in agent.requests if body["messages"][0]["role"] == "system"]
+    # The second run's reward labels come from the verdict cache, which costs nothing.
+    assert rows_of(tmp_path / "broken", "cost_usd") == rows_of(tmp_path / "unbroken", "cost_usd")
+    replies = [body["messages"] for body in agent.requests if "You opened" in text_of(body["messages"])]
     assert len(replies) == 24 * 2 and all("what you remember" in text_of(prompt) for prompt in replies)
 
 
