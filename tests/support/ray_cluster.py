@@ -51,8 +51,7 @@ def _declare(gpus, accelerator):
 
 class Node:
     def __init__(self, arguments, env, log):
-        launcher = "cluster.local_ray" if "--head" in arguments else "tests.support.worker_node"
-        command = [sys.executable, "-m", launcher, "start", "--block", *arguments]
+        command = [sys.executable, "-m", "cluster.local_ray", "start", "--block", *arguments]
         command += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
         command += ["--dashboard-agent-listen-port=0"]
         self.log = log
