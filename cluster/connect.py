@@ -10,9 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
-
-import psutil
 
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY, without_dashboard
 from evalfleet.errors import BadInput
@@ -54,44 +53,51 @@ def ray_cluster() -> Iterator[None]:
     os.environ.update(NO_TELEMETRY, RAY_ADDRESS=address or "local")
     if address is None or address.startswith(("127.", "localhost")):
         os.environ.update(LOOPBACK)
-    if address is None:
-        # Otherwise Ray would write a token into the user's home.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    bystanders = set(psutil.Process().children(recursive=True))
+    with _joined(address) if address else _embedded():
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
     import ray
 
     try:
         _init(address)
         yield
     finally:
-        started = set(psutil.Process().children(recursive=True)) - bystanders if address is None else set()
-        _kill(started)
         ray.shutdown()
 
 
-def _init(address: str | None) -> None:
+@contextmanager
+def _embedded() -> Iterator[None]:
+    # Otherwise Ray would write a token into the user's home.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+
+    from deployments.reaper import Reaper
+
+    reaper = Reaper()
+    try:
+        with reaper.adopting(), without_dashboard():
+            _init("local", include_dashboard=False, object_store_memory=200 << 20)
+        yield
+    finally:
+        # It holds nothing worth a graceful end, which takes seconds.
+        reaper.close()
+        ray.shutdown()
+
+
+def _init(address: str, **settings: Any) -> None:
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    quiet = {"namespace": NAMESPACE, "logging_level": logging.ERROR, "log_to_driver": False}
     try:
-        if address:
-            ray.init(address, **quiet)  # type: ignore[arg-type]
-        else:
-            with without_dashboard():
-                ray.init("local", include_dashboard=False, object_store_memory=200 << 20, **quiet)  # type: ignore[arg-type]
+        ray.init(address, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False, **settings)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        action = f"join the Ray cluster at {address}" if address else "start Ray"
+        action = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
         raise BadInput(f"Cannot {action}: {error}") from None
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)
-
-
-def _kill(processes: set[psutil.Process]) -> None:
-    """An embedded cluster holds nothing worth a graceful end, which takes seconds and misses engines."""
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 def _answers(address: str) -> bool:

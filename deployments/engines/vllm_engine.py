@@ -21,8 +21,8 @@ from vllm.v1.metrics.stats import SchedulerStats
 
 from deployments.engines import EngineLoad, loading
 from deployments.engines.codec import Codec, Encoded
-from deployments.engines.reaper import Reaper
 from deployments.engines.vllm_log import StartupLog
+from deployments.reaper import Reaper
 from evalfleet.errors import BadInput, ModelError, TransientError, describe
 from evalfleet.models import Generation, Request
 from evalfleet.serving import OnCluster

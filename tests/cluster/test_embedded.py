@@ -59,8 +59,8 @@ def test_it_calls_out_to_nobody_and_leaves_nothing_behind(tmp_path, bare_env):
         assert "Accuracy: 0.750" in run([*trace, *sums_command(tmp_path, server, 20)], env=bare_env).stdout
 
     calls = (tmp_path / "trace").read_text()
-    called = set(re.findall(r'connect\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
-    assert "127.0.0.1" in called and called <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
+    assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert not list((tmp_path / "home").iterdir())
     assert not survivors(bare_env)
 
@@ -80,7 +80,7 @@ def test_a_run_ended_halfway_asks_again_only_for_what_it_had_not_stored(tmp_path
             started = psutil.Process(driver.pid).children(recursive=True)
             driver.send_signal(ending)
             assert driver.wait(10) == (3 if ending == signal.SIGINT else -9)
-        wait_until(lambda: all_ended(started), what="Ray's processes to end")
+        wait_until(lambda: all_ended(started), 20, "Ray's processes to end")
         server.answer, server.requests[:] = add_up, []
         assert "Accuracy: 0.750" in run(command, env=bare_env).stdout
 

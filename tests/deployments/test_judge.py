@@ -123,18 +123,21 @@ def replicas_of_judge(cluster):
 
 
 @pytest.mark.slow
-async def test_a_killed_replica_is_replaced_and_keeps_the_pace(ray_session, api):
+def test_a_killed_replica_is_replaced_and_keeps_the_pace(ray_session, api):
     from deployments.judge import join_judge, judge_limits
 
-    api.key, api.reply, api.rpm, api.headers = None, lambda body: "hello", 600, False
-    with join_judge(on_api(api.url, rpm=500), "run") as connector:
+    async def kill_among_calls(connector):
         [replica] = replicas_of_judge(ray_session)
         async with connector.connect(Ledger()) as model:
             calls = asyncio.gather(*(model.generate(ask()) for _ in range(30)))
             await asyncio.to_thread(wait_until, lambda: api.counts["ok"] >= 5)
             os.kill(replica.pid, signal.SIGKILL)
             assert [generation.text for generation in await calls] == ["hello"] * 30
-        [line] = [line for line in await asyncio.to_thread(judge_limits) if line["base_url"] == api.url]
+
+    api.key, api.reply, api.rpm, api.headers = None, lambda body: "hello", 600, False
+    with join_judge(on_api(api.url, rpm=500), "run") as connector:
+        asyncio.run(kill_among_calls(connector))
+        [line] = [line for line in judge_limits() if line["base_url"] == api.url]
     assert (line["rpm"], line["runs"]) == ({"value": 500, "source": "flag"}, ["run"])
     assert api.counts["refused"] == 0
 

@@ -8,7 +8,7 @@ from tests.support.ray_cluster import REPOSITORY
 
 REPLICA = """
 import subprocess, sys
-from deployments.engines.reaper import Reaper
+from deployments.reaper import Reaper
 
 reaper = Reaper()
 with reaper.adopting():

@@ -1,12 +1,14 @@
-"""Ends an engine's processes when their replica ends, even by SIGKILL: vLLM's would hold the GPU for ever.
+"""Ends the processes that this one started when it ends, even by SIGKILL.
 
-Run as a script, this file waits for its standard input to close, which the replica's death does too.
+Otherwise vLLM's would hold their GPU for ever, and an embedded Ray's agents would stay for a minute.
+Run as a script, this file waits for its standard input to close, which its parent's death does too.
 """
 
 import multiprocessing
 import os
 import subprocess
 import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,12 +16,11 @@ from multiprocessing import resource_tracker
 
 import psutil
 
-_MARK = "EVALFLEET_ENGINE_ID"
-
 
 class Reaper:
     def __init__(self) -> None:
-        self._mark = uuid.uuid4().hex
+        # A variable of its own, so that a process can carry the marks of several reapers.
+        self._mark = f"EVALFLEET_STARTED_BY_{uuid.uuid4().hex}"
         self._process = subprocess.Popen(
             [sys.executable, "-P", __file__, self._mark], stdin=subprocess.PIPE, start_new_session=True
         )
@@ -31,11 +32,11 @@ class Reaper:
         resource_tracker.ensure_running()
         # Without this, a process that renames itself overwrites its environment, and so the mark.
         os.environ["SPT_NOENV"] = "1"
-        os.environ[_MARK] = self._mark
+        os.environ[self._mark] = "1"
         try:
             yield
         finally:
-            os.environ.pop(_MARK, None)
+            os.environ.pop(self._mark, None)
 
     def close(self) -> None:
         """Returns once they are gone."""
@@ -49,7 +50,7 @@ def _kill_marked(mark: str) -> list[psutil.Process]:
     killed = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(_MARK) == mark:
+            if mark in process.environ():
                 process.kill()
                 killed.append(process)
     return killed
@@ -57,8 +58,8 @@ def _kill_marked(mark: str) -> list[psutil.Process]:
 
 if __name__ == "__main__":
     sys.stdin.buffer.read()
-    # Again, in case one of them was just starting another.
-    for _ in range(20):
-        if not (dying := _kill_marked(sys.argv[1])):
+    # Until none is left, in case one of them was just starting another.
+    for _ in range(100):
+        if not _kill_marked(sys.argv[1]):
             break
-        psutil.wait_procs(dying, timeout=0.25)
+        time.sleep(0.05)
