@@ -77,4 +77,4 @@ if __name__ == "__main__":
     if any(argument.startswith("--address=127.") for argument in sys.argv):
         _allow_joining_on_loopback()
     with with_quiet_dashboard():
-        ray_command()  # type: ignore[no-untyped-call]
+        ray_command()

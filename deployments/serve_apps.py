@@ -77,7 +77,7 @@ def keep_replica_on_loopback() -> None:
     from ray._common.tls_utils import add_port_to_grpc_server
 
     def add_on_loopback(server: Any, _address: str) -> Any:
-        return add_port_to_grpc_server(server, "127.0.0.1:0")  # type: ignore[no-untyped-call]
+        return add_port_to_grpc_server(server, "127.0.0.1:0")
 
     if get_node_ip_address() == "127.0.0.1":
         mock.patch("ray.serve._private.replica.add_port_to_grpc_server", add_on_loopback).start()

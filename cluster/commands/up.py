@@ -83,7 +83,7 @@ def _check_can_start(settings: ServiceSettings) -> None:
 def _ray_addresses() -> tuple[str, str]:
     from ray._private import worker
 
-    if not (dashboard := worker.get_dashboard_url()):  # type: ignore[no-untyped-call]
+    if not (dashboard := worker.get_dashboard_url()):
         raise BadInput("This Ray cluster has no dashboard, which runs its jobs. Start its head with one.")
     temp_dir = Path(worker.global_worker.node.get_temp_dir_path())  # type: ignore[union-attr]
     return f"http://{dashboard}", str(temp_dir / "prom_metrics_service_discovery.json")

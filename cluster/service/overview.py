@@ -11,7 +11,7 @@ from evalfleet.figures import count_of
 
 
 def gpu_lines() -> list[str]:
-    free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
+    free = ray._private.state.available_resources_per_node()
     rows = [
         (
             node["NodeManagerAddress"],
@@ -19,7 +19,7 @@ def gpu_lines() -> list[str]:
             f"{total - free.get(node['NodeID'], {}).get('GPU', 0):g}",
             f"{total:g}",
         )
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
+        for node in ray.nodes()
         if node["Alive"] and (total := node["Resources"].get("GPU"))
     ]
     return table([("node", "type", "in use", "GPUs"), *rows], text_columns=2) if rows else []

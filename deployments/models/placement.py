@@ -85,7 +85,7 @@ def room_by_node(placement: Placement, held: Mapping[str, float]) -> dict[str, i
 
 
 def most_free_gpus(nodes: Iterable[str]) -> float:
-    free = ray._private.state.available_resources_per_node()  # type: ignore[no-untyped-call]
+    free = ray._private.state.available_resources_per_node()
     return max((free.get(node, {}).get("GPU", 0) for node in nodes), default=0)
 
 

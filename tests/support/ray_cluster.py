@@ -40,7 +40,7 @@ def kill_all(processes):
 
 
 def _declare(gpus, accelerator):
-    """GPUs that are only declared are enough for Ray to place replicas and pin them. None counts real ones."""
+    """Declared GPUs are enough for Ray to place replicas and pin them. None counts the real ones."""
     if gpus is None:
         return []
     return [
