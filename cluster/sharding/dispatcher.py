@@ -14,7 +14,7 @@ from evalfleet.errors import BadInput, Halt, describe
 from evalfleet.records import Key, Record, key_of
 
 Launch = Callable[[Address, int, int], Awaitable[None]]
-"""Runs a shard, given the driver's address, its number and its slots. Cancelling it ends the shard."""
+"""Runs a shard, given the driver's address, its number and its slots. It ends when its channel closes."""
 Watcher = Callable[[Sequence[Record]], None]
 
 FLUSH_EVERY_S = 1.0

@@ -1,6 +1,5 @@
 """Running shards as Ray tasks, spread over the cluster's nodes."""
 
-import asyncio
 import math
 import pickle
 
@@ -43,6 +42,7 @@ class RayLauncher:
             ) from None
 
     async def __call__(self, driver: Address, number: int, slots: int) -> None:
+        """Never `ray.cancel`: racing the task's own end, it can abort the driver's whole process."""
         nodes = _nodes()
         on_node = NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
         shard = _shard_task.options(scheduling_strategy=on_node).remote(self._briefing, driver, number, slots)
@@ -50,9 +50,6 @@ class RayLauncher:
             await shard
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-        except asyncio.CancelledError:
-            ray.cancel(shard)
-            raise
 
 
 def _nodes() -> list[str]:
