@@ -77,7 +77,6 @@ async def test_a_real_verdict_is_read_and_a_cut_off_one_is_not(judge, gateway):
     [
         ask("word " * 2 * CONTEXT_TOKENS, max_tokens=1),
         Request([{"role": "user", "content": "word " * 2 * CONTEXT_TOKENS}], Sampling(max_tokens=1)),
-        Request(FRANCE, Sampling(max_tokens=CONTEXT_TOKENS - 5)),
         Request(FRANCE, Sampling(max_tokens=2 * CONTEXT_TOKENS)),
     ],
 )
@@ -85,6 +84,11 @@ async def test_context_overflow(judge, server, too_long):
     for model in (judge, server):
         with pytest.raises(ContextOverflow):
             await model.generate(too_long)
+
+
+async def test_the_server_itself_lowers_max_tokens_to_the_room_that_is_left(judge):
+    generation = await judge.generate(Request(FRANCE, Sampling(max_tokens=CONTEXT_TOKENS - 5, stop=(".",))))
+    assert generation.text == "The capital of France is Paris"
 
 
 @pytest.mark.parametrize(
