@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from cluster.local_ray import LOOPBACK
+from cluster.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import cpus_here, gpus_here
-from cluster.slurm.processes import POLL_EVERY_S, end_tree
 from evalfleet.errors import Halt
 
 _START_WITHIN_S = 600

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from cluster.console import say
+from cluster.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import own_ip_towards
-from cluster.slurm.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.ray_node import ray_node
 from evalfleet.errors import Halt
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import socket
 import threading
 import time
@@ -15,6 +14,7 @@ from typing import Any
 import psutil
 
 from evalfleet.errors import BadInput, Halt
+from evalfleet.process_id import ProcessId
 from evalfleet.store.folder import Folder
 
 _LEASE = "lease.json"
@@ -76,8 +76,7 @@ class Lease:
         holder = {
             "token": self._token,
             "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "started": psutil.Process().create_time(),
+            **ProcessId.of(psutil.Process())._asdict(),
             "renewed": now,
         }
         self._folder.write(_LEASE, json.dumps(holder).encode())
@@ -96,11 +95,7 @@ def _is_alive(holder: dict[str, Any]) -> bool:
         return False
     if holder["host"] != socket.gethostname():
         return bool(time.time() - holder["renewed"] < LAPSES_AFTER_S)
-    try:
-        process = psutil.Process(holder["pid"])
-        return bool(abs(process.create_time() - holder["started"]) < 2 and process.status() != "zombie")
-    except psutil.NoSuchProcess:
-        return False
+    return ProcessId(holder["pid"], holder["started"]).find() is not None
 
 
 def _taken(folder: Folder, holder: dict[str, Any]) -> BadInput:
