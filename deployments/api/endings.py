@@ -11,6 +11,7 @@ from evalfleet.store.folder import Folder
 
 _EXIT_CRASH, _EXIT_BAD_INPUT, _EXIT_INCOMPLETE = 1, 2, 3
 _CAUSE_LENGTH = 4000
+_NATIVE_STACK = "*** StackTrace Information ***"
 _LAST_ERROR = re.compile(r".*^error: (.*?)(?:^To resume: |\Z)", re.DOTALL | re.MULTILINE)
 
 
@@ -46,4 +47,6 @@ def ending_of(job: JobState, log: str, folder: Folder) -> Ending:
 
 
 def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2][:_CAUSE_LENGTH].removesuffix(".") + "."
+    """Python's exception comes after its stack, and Ray's own failed check before its stack."""
+    before_stack = text.partition(_NATIVE_STACK)[0]
+    return before_stack.strip().rpartition("\n")[2][:_CAUSE_LENGTH].removesuffix(".") + "."

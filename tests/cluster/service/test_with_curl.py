@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import re
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -137,6 +138,7 @@ def test_two_runs_on_one_model_load_it_once(world):
     assert f"{model}  idle for" in service.evalfleet("status").stdout
 
 
+@pytest.mark.exhaustive
 def test_twenty_submissions_at_once(world):
     service, counts = world.service, range(21, 41)
     ended, health = threading.Event(), []
@@ -206,10 +208,11 @@ def test_runs_outlive_the_service_and_the_cluster(world):
     assert service.get(run_id)["status"] == "running"
 
     for process in service.processes():
-        assert "EVALFLEET_TOKEN" not in _environment_of(process)
+        assert "EVALFLEET_TOKEN" not in environment_of(process)
     service.evalfleet("down")
     assert service.processes() == []
-    assert f"{run_id}  gsm8k" in run_status_without_a_cluster(service)
+    service.env["EVALFLEET_RESULTS_DIR"] = str(service.results)
+    assert re.search(f"{run_id} +gsm8k +scripted +incomplete +12/20", service.evalfleet("status").stdout)
     for path in service.folder.rglob("*"):
         content = path.read_bytes() if path.is_file() else b""
         assert TOKEN.encode() not in content and KEY.encode() not in content, path
@@ -223,12 +226,7 @@ def test_runs_outlive_the_service_and_the_cluster(world):
     assert resume(world, run_id)["progress"]["accuracy"] == 0.75
 
 
-def run_status_without_a_cluster(service):
-    service.env["EVALFLEET_RESULTS_DIR"] = str(service.results)
-    return service.evalfleet("status").stdout
-
-
-def _environment_of(process):
+def environment_of(process):
     try:
         return process.environ()
     except psutil.Error:

@@ -55,6 +55,13 @@ def test_a_run_from_submission_to_summary(api):
             "failed",
             "The driver crashed: KeyError: 'x'. Its log has more.",
         ),
+        (
+            1,
+            "Check failed\n*** StackTrace Information ***\nlibc.so.6\n",
+            False,
+            "failed",
+            "The driver crashed: Check failed. Its log has more.",
+        ),
         (-9, "", True, "incomplete", "The driver was stopped, with exit code -9."),
         (127, "", False, "failed", "The driver was stopped, with exit code 127."),
     ],
