@@ -1,5 +1,6 @@
 """The `evalfleet` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import NoReturn
 
 from evalfleet import __version__
 from evalfleet.errors import BadInput, Halt
+from evalfleet.garbage import collect_seldom
 from evalfleet.shadowing import exit_if_shadowed
 from evalfleet.text import printable
 
@@ -57,9 +59,17 @@ def dispatch(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     exit_if_shadowed()
-    sys.exit(dispatch(sys.argv[1:]))
+    _run_and_exit(sys.argv[1:])
 
 
 def run_task(name: str) -> NoReturn:
     """`python -m tasks.NAME` is `evalfleet run NAME`."""
-    sys.exit(dispatch(["run", name, *sys.argv[1:]]))
+    _run_and_exit(["run", name, *sys.argv[1:]])
+
+
+def _run_and_exit(argv: Sequence[str]) -> NoReturn:
+    collect_seldom()
+    code = dispatch(argv)
+    # Otherwise the interpreter's last collections walk every imported module, for half a second.
+    gc.freeze()
+    sys.exit(code)

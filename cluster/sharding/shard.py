@@ -17,6 +17,7 @@ from cluster.sharding.messages import Briefing, Grant, Job, Stop
 from cluster.sharding.uplink import Uplink
 from evalfleet import records
 from evalfleet.errors import BadInput, Halt, ModelError, describe
+from evalfleet.garbage import collect_seldom
 from evalfleet.grading import Grader
 from evalfleet.ledger import Metered
 from evalfleet.models import derive_seed
@@ -28,6 +29,7 @@ _VERDICTS_IN_FLIGHT = 256
 
 
 def run_shard(pickled_briefing: bytes, driver: Address, number: int, slots: int) -> None:
+    collect_seldom()
     try:
         briefing = pickle.loads(pickled_briefing)
     except ImportError as error:

@@ -13,6 +13,7 @@ from deployments.models.claims import retire_if_idle
 from deployments.models.metrics import ReplicaMetrics
 from deployments.serve_apps import keep_replica_on_loopback
 from evalfleet.errors import BadInput
+from evalfleet.garbage import collect_seldom
 from evalfleet.models import Generation, Request
 from evalfleet.serving import OnCluster
 from evalfleet.weights import identify
@@ -35,6 +36,7 @@ class ModelReplica:
                 f"{choice.name} on {platform.node()} is not the checkpoint that the run began with."
             )
         self._engine = await start(choice)
+        collect_seldom()
         self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
 
     async def generate(
