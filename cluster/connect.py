@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 from urllib.parse import urlsplit
 
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY, without_dashboard
@@ -82,9 +83,10 @@ def _embedded() -> Iterator[None]:
             _init("local", include_dashboard=False, object_store_memory=200 << 20)
         yield
     finally:
-        # It holds nothing worth a graceful end, which takes seconds.
+        # It holds nothing worth Ray's graceful end of each process, which takes seconds.
+        with mock.patch("ray._private.node.Node.kill_all_processes", lambda *_, **__: reaper.close()):
+            ray.shutdown()
         reaper.close()
-        ray.shutdown()
 
 
 def _init(address: str, **settings: Any) -> None:
