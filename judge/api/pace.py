@@ -22,6 +22,8 @@ _LONGEST_BACKOFF = 16.0
 _ONCE_IN_A_WHILE = 4.0
 _LESSONS_LAST = 300.0
 
+_HEAD_START = 20
+"""Once an API has answered without naming a limit, requests go as fast as if this many had started."""
 _NEARLY = 0.9
 _MANY = 100
 """Requests a second from which one more or less is within the headroom."""
@@ -124,7 +126,7 @@ class Pace:
         So the first requests gather speed instead of waiting for it, and a refusal catches few on their way.
         """
         unknowns = (not self._is_answering) + (self.limits == Limits())
-        return _FIRST_GAPS[unknowns] / max(1, self._started)
+        return _FIRST_GAPS[unknowns] / max(_HEAD_START if self._is_answering else 1, self._started)
 
     def _next_tokens(self) -> float:
         return self._token_time + self._tokens_owed / self._token_rate()
