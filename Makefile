@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 export EVALFLEET_TEST_VLLM_WHEEL ?= $(wildcard $(VENV)/wheels/vllm-*.whl)
 
-.PHONY: demo test test-slow test-faults lint format benchmarks setup setup-vllm
+.PHONY: demo test test-slow test-exhaustive lint format benchmarks setup setup-vllm
 
 demo: $(VENV)/installed-cpu
 	$(BIN)/python -m tasks.gsm8k --sample --chat --max-tokens 128 \
@@ -18,8 +18,8 @@ test: setup
 test-slow: setup
 	$(BIN)/python -m pytest -m "slow and not exhaustive"
 
-test-faults: setup
-	$(BIN)/python -m pytest tests/faults
+test-exhaustive: setup
+	$(BIN)/python -m pytest -m exhaustive
 
 lint: setup
 	$(BIN)/ruff check .
