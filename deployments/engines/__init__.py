@@ -47,7 +47,7 @@ async def start_engine(choice: OnCluster) -> Engine:
         if importlib.util.find_spec(package) is None:
             raise BadInput(
                 f"--engine {choice.engine} needs {package}, which is not installed on the replica's node. "
-                f"Run: pip install 'evalfleet[{extra}]'"
+                f"In evalfleet's source folder, run: pip install '.[{extra}]'"
             )
     module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{choice.engine}_engine")
     engine: Engine = await module.start(choice)

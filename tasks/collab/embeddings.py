@@ -32,7 +32,7 @@ def find_encoder(name: str) -> tuple[Encoder, str]:
     """The encoder, and what identifies its weights: the hub's commit, or a digest of a folder's files."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise BadInput(
-            "--methods rag needs torch and transformers. Install evalfleet[cpu] or evalfleet[vllm]."
+            "--methods rag needs torch and transformers. Install evalfleet with its cpu or vllm extra."
         )
     folder = Path(name).expanduser().resolve()
     if (folder / "config.json").is_file():

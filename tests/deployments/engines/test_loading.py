@@ -15,7 +15,7 @@ from tests.support.tiny_models import on_cluster
 )
 async def test_a_missing_package_names_its_extra(monkeypatch, engine, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(BadInput, match=rf"pip install 'evalfleet\[{extra}\]'"):
+    with pytest.raises(BadInput, match=rf"pip install '\.\[{extra}\]'"):
         await start_engine(on_cluster("org/model", engine=engine))
 
 
