@@ -13,7 +13,12 @@ _HEADING = re.compile(
     r"(?:[Qq]uestion|QUESTION|Q|Problem|Exercise|User|Human) ?(?P<number>\d{1,3})?(?:\*{0,2}:|\]|(?<!Q)\n)"
 )
 _ANSWERED = re.compile(r"\\boxed\{[^}]|#### ?[-$\d]|answer(?: is|\**:)", re.IGNORECASE)
-_PREAMBLE = re.compile(r"#|\**given\b|(?:let'?s|let me|sure|okay|here|to solve|i will|i'll)\b\D*+$", re.I)
+_PREAMBLE = re.compile(
+    r"#|\**given\b|[^\d\n]*\b(?:given|know|information)\b[^\d\n]*:\**\n"
+    r"|(?:let'?s|let me|sure|okay|here|to solve|i will|i'll)\b\D*+$",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(r"[ *]*+\$?\d[^\n?]{0,30}+(?:\n|$)")
 _LAST_LINE = re.compile(r"####\s?[-$]*[\d.,]+\n")
 _UNHEADED_QUESTION = re.compile(r"\s*+(?!Wait|Hmm|But|Is |Did )[^\n?]{20,}+\?")
 
@@ -36,12 +41,19 @@ def own_reply(response: str) -> str:
 
 def _next_question(text: str) -> int:
     """A model may also restate its question, or number its own sub-questions. Those end nothing."""
-    headings = list(_HEADING.finditer(text))
+    headings = [heading for heading in _HEADING.finditer(text) if not _labels_an_amount(heading)]
     if not headings:
         return len(text)
     first = headings[0]
-    if first.start() and first["number"] != "1" and not _PREAMBLE.match(text, 0, first.start()):
+    # A model that boxes its answers has not answered before its first box.
+    is_own = first["number"] == "1" or _PREAMBLE.match(text, 0, first.start()) or "\\boxed{" in text
+    if first.start() and not is_own:
         return first.start()
     answered = _ANSWERED.search(text)
     later = (heading.start() for heading in headings if answered and heading.start() > answered.start())
     return next(later, len(text))
+
+
+def _labels_an_amount(heading: re.Match[str]) -> bool:
+    """Such as `Exercise: 2 hours` in a list. `Question:` alone is how few-shot prompts go on."""
+    return not heading[0].endswith("Question:") and bool(_AMOUNT.match(heading.string, heading.end()))
