@@ -39,6 +39,8 @@ class RunSpec(Stored):
     """Everything else that changes verdicts."""
     versions: dict[str, str]
     created_at: str
+    rescored_from: str | None = None
+    """The run whose generations `evalfleet rescore` graded into this one."""
 
     @property
     def fingerprint(self) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
 
 from cluster import roles
@@ -14,7 +14,7 @@ from cluster.results_location import run_folder
 from cluster.sharding.recorder import Recorder
 from cluster.summary_text import render_summary
 from evalfleet.errors import BadInput, Halt
-from evalfleet.grading import Answer
+from evalfleet.grading import Answer, Verdict
 from evalfleet.option_marks import Mark
 from evalfleet.options import GraderName, GraderOptions, Name
 from evalfleet.records import Key, Record, graded, key_of
@@ -25,6 +25,8 @@ from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
 from evalfleet.store.writer import open_run
 from judge.assembly import needs_judge
+from judge.drafts import verdict_if_unanswered
+from judge.graders import reference_problem
 
 
 class Arguments(GraderOptions):
@@ -33,6 +35,7 @@ class Arguments(GraderOptions):
     run: Annotated[Name, Mark.POSITIONAL]
     """The run whose generations are graded. It is left as it is."""
     grader: GraderName
+    """`math+llm` asks the judge only about answers that the rules reject."""
     output_dir: Name
     """The folder of the new run."""
 
@@ -41,9 +44,10 @@ def main(argv: list[str]) -> int:
     about = "Grade a run's generations again, without calling its model."
     arguments = parse_flags(Arguments, argv, "evalfleet rescore", about)
     source = StoredRun.open(arguments.run)
-    spec = _with_new_grader(source.spec, arguments)
+    spec = _with_new_grader(source, arguments)
     folder = run_folder(arguments.output_dir, spec)
-    _check_folders(source.folder, source.spec, folder)
+    _check_folders(source.folder, spec, folder)
+    _check_references(source.folder, arguments.grader)
     with open_run(folder, spec, layout.read_schema(source.folder), say) as writer:
         recorder = Recorder(writer, arguments.max_cost)
         made = layout.read_progress(source.folder)
@@ -52,7 +56,7 @@ def main(argv: list[str]) -> int:
         with open_grading(arguments, arguments.grader, recorder) as grading:
             for rows in _stored_rows(source.folder, set(writer.finished)):
                 generated = [row for row in rows if row["status"] != "error"]
-                verdicts = grading(list(map(_answer, generated)))
+                verdicts = _verdicts(generated, grading)
                 failed = [row for row in rows if row["status"] == "error"]
                 recorder.add([*failed, *map(graded, generated, verdicts)], {})
                 asyncio.run(recorder.flush())
@@ -66,7 +70,8 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _with_new_grader(spec: RunSpec, arguments: Arguments) -> RunSpec:
+def _with_new_grader(source: StoredRun, arguments: Arguments) -> RunSpec:
+    spec = source.spec
     rubric = read_rubric(arguments, arguments.grader)
     judge = None
     if needs_judge(arguments.grader):
@@ -80,6 +85,7 @@ def _with_new_grader(spec: RunSpec, arguments: Arguments) -> RunSpec:
     models = {role: identity for role, identity in spec.models.items() if role != "judge"}
     changes = {
         "grader": arguments.grader,
+        "rescored_from": source.folder.location,
         "options": spec.options | grading_options | {"output_dir": arguments.output_dir},
         "models": models | ({"judge": judge} if judge else {}),
         "verdict_settings": kept | verdict_settings(arguments, arguments.grader, rubric, judge),
@@ -95,8 +101,16 @@ def _check_folders(source: Folder, spec: RunSpec, target: Folder) -> None:
             raise BadInput(f"{source.path(name)} is damaged. Resume the run to redo it.")
     if is_live(source):
         raise BadInput(f"{source.location} is still running. Rescore it once it has ended.")
-    if (there := layout.read_spec(target)) and there.created_at != spec.created_at:
+    there = layout.read_spec(target)
+    if there and (there.rescored_from, there.created_at) != (spec.rescored_from, spec.created_at):
         raise BadInput(f"{target.location} holds another run. Give another --output-dir.")
+
+
+def _check_references(source: Folder, grader: str) -> None:
+    for rows in _stored_rows(source, set()):
+        for row in rows:
+            if problem := reference_problem(grader, row["reference"], row["choices"] or ()):
+                raise BadInput(f"Sample {row['sample_id']}: {problem}")
 
 
 def _stored_rows(folder: Folder, seen: set[Key]) -> Iterator[list[Record]]:
@@ -106,6 +120,12 @@ def _stored_rows(folder: Folder, seen: set[Key]) -> Iterator[list[Record]]:
             rows = {key: row for row in table.to_pylist() if (key := key_of(row)) not in seen}
             seen.update(rows)
             yield list(rows.values())
+
+
+def _verdicts(rows: list[Record], grading: Callable[[Sequence[Answer]], list[Verdict]]) -> list[Verdict]:
+    known = [verdict_if_unanswered(row["response"]) if "user_turns" in row else None for row in rows]
+    asked = iter(grading([_answer(row) for row, verdict in zip(rows, known, strict=True) if not verdict]))
+    return [verdict or next(asked) for verdict in known]
 
 
 def _answer(row: Record) -> Answer:

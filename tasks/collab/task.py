@@ -13,6 +13,7 @@ from evalfleet.models import Message, Model, Sampling, derive_seed
 from evalfleet.serving import ModelChoice
 from evalfleet.spec import digest
 from evalfleet.task import Context, Sample, Solution, Task
+from judge.drafts import verdict_if_unanswered
 from tasks.collab.agent import Agent
 from tasks.collab.conversation import converse
 from tasks.collab.methods import Method, load_method
@@ -21,7 +22,7 @@ from tasks.collab.problems import load_datasets, problems_for
 from tasks.collab.profiles import load_profiles
 from tasks.collab.rewards import JudgeLabeller, KeywordLabeller, Labeller
 from tasks.collab.templates import Templates
-from tasks.collab.user import SimulatedUser, UserTurn, is_no_answer
+from tasks.collab.user import SimulatedUser, UserTurn
 
 
 class Collab(Task[CollabOptions]):
@@ -145,10 +146,7 @@ class Collab(Task[CollabOptions]):
         return (sample.tags or {})["method"] != "vanilla"
 
     async def _grade(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
-        # A weak judge passes "I don't know" once it has solved the problem itself.
-        if is_no_answer(solution.response):
-            return Verdict(False, reason="The user ended without an answer.")
-        return await super().score(sample, solution, context)
+        return verdict_if_unanswered(solution.response) or await super().score(sample, solution, context)
 
     def _method(self, sample: Sample) -> Method:
         return self.methods[str((sample.tags or {})["method"])]

@@ -15,11 +15,6 @@ ATTEMPTS = 3
 
 # A LaTeX command whose backslash was not doubled is valid JSON: \frac reads as a form feed and "rac".
 _SWALLOWED = re.compile(r"[\b\f](?=[a-z])|\t(?=(?:imes|ext|frac|heta|riangle)\b)|\r(?=ight|ho\b)|\n(?=eq\b)")
-_NO_ANSWER = re.compile(r"\s*(i (don['’]t|do not) know( yet)?\.?)?\s*", re.IGNORECASE)
-
-
-def is_no_answer(draft: str) -> bool:
-    return bool(_NO_ANSWER.fullmatch(draft))
 
 
 class UserTurn(TypedDict):

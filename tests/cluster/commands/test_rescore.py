@@ -1,12 +1,17 @@
 import json
+import shutil
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from aiohttp import web
 
 from tests.support.api_server import ApiServer
 from tests.support.commands import evalfleet_command, run
 from tests.support.model_server import ModelServer, add_up, write_sums
+from tests.support.ray_cluster import REPOSITORY
+
+STORED = REPOSITORY / "tests" / "format_1"
 
 
 @pytest.fixture
@@ -60,6 +65,37 @@ def test_the_original_is_never_the_target(evalfleet, graded_badly, tmp_path, tar
         "rescore", tmp_path / "old", "--grader", "number", "--output-dir", tmp_path / target, expect=2
     )
     assert "outside the run" in printed.err
+
+
+def test_a_copy_is_never_rescored_over_its_original(evalfleet, graded_badly, tmp_path):
+    graded_badly()
+    old, new, before = tmp_path / "old", tmp_path / "new", contents(tmp_path / "old")
+    evalfleet("rescore", old, "--grader", "number", "--output-dir", new)
+    assert (
+        "holds another run"
+        in evalfleet("rescore", new, "--grader", "math", "--output-dir", old, expect=2).err
+    )
+    assert contents(old) == before
+
+
+def test_a_grader_that_cannot_read_the_references_is_refused(evalfleet, tmp_path):
+    new = tmp_path / "new"
+    assert (
+        "Sample "
+        in evalfleet("rescore", STORED / "custom", "--grader", "number", "--output-dir", new, expect=2).err
+    )
+    assert not new.exists()
+
+
+def test_a_conversation_that_ended_unanswered_is_wrong_for_any_grader(evalfleet, tmp_path):
+    old, new = shutil.copytree(STORED / "collab", tmp_path / "old"), tmp_path / "new"
+    for part in old.glob("samples/*.parquet"):
+        rows = pq.read_table(part)
+        drafts = [["I don't know"] * len(rows)]
+        pq.write_table(rows.set_column(rows.column_names.index("response"), "response", drafts), part)
+    evalfleet("rescore", old, "--grader", "exact", "--output-dir", new, expect=3)
+    graded = pd.read_parquet(new / "samples").query("status != 'error'")
+    assert set(graded["grader_reason"]) == {"The user ended without an answer."}
 
 
 def test_a_judge_rescores_through_the_cluster_and_its_cost_is_kept(graded_badly, ray_cluster, tmp_path):
