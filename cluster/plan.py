@@ -16,6 +16,8 @@ from evalfleet import __version__
 from evalfleet.errors import BadInput
 from evalfleet.option_marks import Mark, marks, names_a_file
 from evalfleet.options import Options, RunOptions
+from evalfleet.prices import price_of
+from evalfleet.serving import ModelChoice, OnApi, OnServer
 from evalfleet.spec import RunSpec, digest, model_settings
 from evalfleet.task import Sample, Task
 from judge.graders import reference_problem
@@ -38,6 +40,7 @@ def make_plan(task: Task[Any]) -> Plan:
     samples = _load(task)
     rubric = read_rubric(options, task.grader_name())
     resolved = roles.resolve(task.roles(), options.max_cost)
+    _check_budget_can_hold(options, [role.choice for role in resolved.values()])
     models = {name: role.identity for name, role in resolved.items()}
     data_hash, prompt_hash = _hashes(task, samples)
     repeats = options.repeats if isinstance(options, Options) else 1
@@ -95,6 +98,17 @@ def _load(task: Task[Any]) -> list[Sample]:
         if grader and (problem := reference_problem(grader, sample.reference, sample.choices)):
             raise BadInput(f"Sample {sample.id}: {problem}")
     return samples
+
+
+def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> None:
+    """Shards call a server directly, and nothing counts what it charges."""
+    calls_an_api = any(isinstance(choice, OnApi) for choice in choices)
+    for server in (choice for choice in choices if isinstance(choice, OnServer)):
+        if options.max_cost and (not calls_an_api or price_of(server.name or "", options.price)):
+            raise BadInput(
+                f"--max-cost would not count the calls to {server.name}. "
+                "For a hosted model, give --base-url with --rpm or --tpm. Otherwise leave out --max-cost."
+            )
 
 
 def _hashes(task: Task[Any], samples: list[Sample]) -> tuple[str, str]:

@@ -129,7 +129,7 @@ class GraderOptions(EngineOptions):
     rubric: Annotated[Path | None, Mark.VERDICTS] = None
     """A text file that tells the judge what counts as correct."""
     judge_model: Annotated[Name | None, _OPERATIONAL] = None
-    """The judge's name at its API."""
+    """The judge's name at its API. Default: gpt-5.4-mini."""
     judge_base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
     """The judge's API. Default: OPENAI_BASE_URL, or else OpenAI. Its key is OPENAI_API_KEY."""
     judge_model_path: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
@@ -188,7 +188,7 @@ class RunOptions(GraderOptions):
     base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
     """Evaluate this OpenAI-compatible server, and serve nothing."""
     api_key_env: Annotated[Name | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
-    """The name of the variable that holds that server's key."""
+    """The name of the variable that holds that server's key. With --rpm or --tpm, OPENAI_API_KEY if unset."""
     wait_timeout: Annotated[Positive, _OPERATIONAL] = 600
     """Seconds to wait for that server to become healthy."""
     rpm: Annotated[Positive | None, _OPERATIONAL] = None
@@ -237,6 +237,8 @@ class RunOptions(GraderOptions):
     def _check_limits_have_a_server(self) -> Self:
         if (self.rpm or self.tpm) and not self.base_url:
             raise ValueError("--rpm and --tpm limit a hosted model, so they need --base-url")
+        if (self.rpm or self.tpm) and "model_path" not in self.model_fields_set:
+            raise ValueError("--rpm and --tpm limit a hosted model: name it with --model-path")
         return self
 
     def in_flight(self) -> int:

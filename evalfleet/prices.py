@@ -13,6 +13,7 @@ _LIST_PRICES = {
     "gpt-5": Price(1.25, 10.00),
     "gpt-5-mini": Price(0.25, 2.00),
     "gpt-5-nano": Price(0.05, 0.40),
+    "gpt-5.4-mini": Price(0.75, 4.50),
 }
 
 

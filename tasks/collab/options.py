@@ -46,7 +46,7 @@ class CollabOptions(RunOptions):
     use_openai_user: Annotated[bool | None, _OPERATIONAL] = None
     """An outside API plays the user, as it does unless --user-model-path is given."""
     openai_user_model: Annotated[Name | None, _OPERATIONAL] = None
-    """The simulated user's name at its API. By default it is the judge too."""
+    """The simulated user's name at its API. Default: gpt-5.4-mini. By default it is the judge too."""
     user_base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
     """The user's API. Default: OPENAI_BASE_URL, or else OpenAI. Its key is OPENAI_API_KEY."""
     user_model_path: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None

@@ -179,6 +179,11 @@ def test_the_key_is_sent_but_never_stored(evalfleet, tmp_path, monkeypatch):
         (["--base-url", "http://me:pw@localhost/v1"], "cannot hold a password"),
         (["--api-key-env", "UNSET_VARIABLE"], "is not set"),
         (["--grader", "llm", "--judge-model", "unpriced", "--max-cost", 1], "needs the price of unpriced"),
+        (["--max-cost", 1], "--max-cost would not count"),
+        (
+            ["--max-cost", 1, "--model-path", "gpt-4o", "--grader", "llm"],
+            "would not count the calls to gpt-4o",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(gsm8k, server, flags, message):

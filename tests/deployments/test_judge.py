@@ -68,6 +68,20 @@ def files_with_key(*folders):
     return [path for path in files if KEY.encode() in path.read_bytes()]
 
 
+def test_a_hosted_model_under_test_is_paced_and_priced(api, env, tmp_path):
+    api.reply, api.rpm = add_up, 1200
+    command = task_command(
+        "gsm8k",
+        *("--local-data-path", write_sums(tmp_path / "sums.jsonl", 40), "--num-shots", 0, "--chat"),
+        *("--base-url", api.url, "--model-path", "hosted", "--rpm", 600, "--output-dir", tmp_path / "run"),
+        *("--price", f"hosted={PRICE.prompt},{PRICE.completion}", "--max-cost", 50),
+    )
+    assert "Accuracy: 0.750" in run(command, env=env).stdout
+    progress = json.loads((tmp_path / "run" / "progress.json").read_text())
+    assert progress["committed_usd"] == pytest.approx(billed(api))
+    assert api.counts["requests"] == 40
+
+
 def test_a_spent_quota_stops_the_run_and_resuming_repeats_nothing(command, env, api, model, tmp_path):
     api.quota = 20
     stopped = run(command(60, "--judge-rpm", 600), env=env, expect=3)
