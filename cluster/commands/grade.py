@@ -26,6 +26,7 @@ class GradeOptions(GraderOptions):
     file: Annotated[Path, Mark.POSITIONAL]
     """Rows of `response` and `reference`, with `question` and `choices` if there are any."""
     grader: GraderName
+    """`math+llm` asks the judge only about answers that the rules reject."""
 
 
 def main(argv: list[str]) -> int:
@@ -41,6 +42,11 @@ def main(argv: list[str]) -> int:
     for row, verdict in zip(rows, verdicts, strict=True):
         print(json.dumps(row.original | {"prediction": verdict.prediction, "correct": verdict.correct}))
     _summarize(rows, verdicts)
+    if empty := sum(not answer.response.strip() for answer in answers if answer):
+        say(f"Empty: {count_of(empty, 'response')}, counted as wrong. Leave out the rows of failed calls.")
+    for name in ("prediction", "correct"):
+        if any(name in row.original for row in rows):
+            say(f"Note: the file's own `{name}` column is replaced in the output.")
     return EXIT_INCOMPLETE if any(verdict.correct is None for verdict in verdicts) else 0
 
 

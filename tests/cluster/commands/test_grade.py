@@ -41,7 +41,13 @@ def test_rows_come_back_in_order_with_their_verdicts(tmp_path, grade):
         rows[1] | {"prediction": "-3", "correct": False},
         rows[2] | {"prediction": None, "correct": False},
     ]
-    assert summary == "Correct: 1 of 3 graded rows\nAccuracy: 0.333 [0.061, 0.792]\nInvalid: 0.333\n"
+    assert summary.splitlines() == [
+        "Correct: 1 of 3 graded rows",
+        "Accuracy: 0.333 [0.061, 0.792]",
+        "Invalid: 0.333",
+        "Empty: 1 response, counted as wrong. Leave out the rows of failed calls.",
+        "Note: the file's own `correct` column is replaced in the output.",
+    ]
 
 
 def test_choices_come_from_their_column(tmp_path, grade):
