@@ -26,11 +26,11 @@ def main(argv: list[str]) -> int:
     if not command and not {"-h", "--help"} & set(flags):
         raise BadInput(f"Give the command to run after `--`, as in: {_EXAMPLE}")
     options = parse_flags(SlurmOptions, flags, "evalfleet slurm", __doc__)
+    _check_task_flags(command)
     script = batch_script(options, command)
     if options.dry_run:
         print(script, end="")
         return 0
-    _check_task_flags(command)
     _check_log_folder(options.output)
     job_id, path = _submit(script, sbatch_flags(options))
     print(f"Submitted batch job {job_id}")

@@ -30,6 +30,11 @@ def on_login_node(slurm, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
 
 
+def test_a_dry_run_checks_the_task_flags_too(evalfleet_slurm):
+    command = ["python", "-m", "tasks.gsm8k", "--replcas", "2"]
+    assert "--replicas" in evalfleet_slurm("--dry-run", "--", *command, expect=2)
+
+
 def test_a_dry_run_prints_the_script_and_no_secret(evalfleet_slurm, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("HF_TOKEN=hf-secret\n")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
