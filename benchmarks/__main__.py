@@ -12,6 +12,7 @@ NAMES = (
     "replica_scaling",
     "large_run",
     "rate_limit",
+    "judge_throughput",
     "conversations",
 )
 

@@ -7,11 +7,13 @@ from benchmarks.simulated_server import simulated_server
 from benchmarks.timing import run_gsm8k, write_questions
 from tests.support.ray_cluster import RayCluster
 
+COUNTS = (13_190, 131_900)
+
 
 def measure() -> dict[str, float]:
     runs, figures = [], {}
     with tempfile.TemporaryDirectory() as folder, simulated_server() as url, RayCluster() as cluster:
-        for count in (13_190, 131_900):
+        for count in COUNTS:
             questions, output = (
                 write_questions(Path(folder) / "questions.jsonl", count),
                 Path(folder) / str(count),
@@ -24,7 +26,11 @@ def measure() -> dict[str, float]:
             figures[f"{count:,} samples, the driver's peak MiB"] = run.peak_mib
             figures[f"{count:,} samples, resuming the finished run, s"] = resumed.seconds
     small, large = runs
+    extra = COUNTS[1] - COUNTS[0]
     return figures | {
         "ratio of times": large.seconds / small.seconds,
         "ratio of memory": large.peak_mib / small.peak_mib,
+        "the driver's CPU for each further sample, ms": (large.cpu_seconds - small.cpu_seconds)
+        * 1000
+        / extra,
     }

@@ -20,9 +20,9 @@ def measure() -> dict[str, float]:
         model = simulated_model(Path(folder) / "model")
         with RayCluster(env=SIMULATED) as cluster:
             # The first run starts the replica.
-            ours = [run_gsm8k(questions, "--model-path", model, env=cluster.env) for _ in range(ROUNDS + 1)][
-                1:
-            ]
+            _, *ours = (
+                run_gsm8k(questions, "--model-path", model, env=cluster.env) for _ in range(ROUNDS + 1)
+            )
     bare_rate = SAMPLES / median(float(run.output) for run in bare)
     our_rate = SAMPLES / median(summary["latency_s"] for _, summary in ours)
     return {

@@ -22,6 +22,7 @@ ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", 3))
 @dataclass
 class Timed:
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     output: str
 
@@ -48,7 +49,7 @@ def timed(command: Sequence[object], env: Mapping[str, str] | None = None, cwd: 
         output.seek(0)
         text = output.read()
     assert process.returncode == 0, text
-    return Timed(seconds, usage.ru_maxrss / 1024, text)
+    return Timed(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text)
 
 
 def run_gsm8k(
