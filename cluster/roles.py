@@ -10,6 +10,7 @@ from typing import Any
 
 from cluster.console import say
 from evalfleet.errors import BadInput
+from evalfleet.paths import user_path
 from evalfleet.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
 
 # Engine arguments that change speed or memory use alone. Any other, such as quantization, is a new model.
@@ -82,15 +83,13 @@ def _resolve(choice: ModelChoice) -> Role:
 
 
 def _resolve_weights(choice: OnCluster) -> Role:
-    from pathlib import Path
-
     from evalfleet.weights import identify
 
     identity: dict[str, Any] = {**identify(choice), "dtype": choice.dtype}
     if shaping := {name: value for name, value in choice.engine_args.items() if name not in _TUNING_ARGS}:
         identity["engine_args"] = shaping
     # Replicas start in another working directory, and the hub's main branch may move meanwhile.
-    name = str(Path(choice.name).expanduser().resolve()) if "files" in identity else choice.name
+    name = str(user_path(choice.name).resolve()) if "files" in identity else choice.name
     return Role(replace(choice, name=name, revision=identity.get("revision")), identity)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from evalfleet.errors import BadInput
 from evalfleet.files import Row, read_rows
 from evalfleet.files.hub_rows import read_hub_rows
+from evalfleet.paths import user_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,4 +63,4 @@ def has_local_split(dataset: str, split: str) -> bool:
 def local_path(dataset: str, split: str) -> Path | None:
     """Where the split belongs in EVALFLEET_DATA_DIR, if that is set."""
     folder = os.environ.get("EVALFLEET_DATA_DIR")
-    return Path(folder, dataset, f"{split}.jsonl").expanduser() if folder else None
+    return user_path(folder) / dataset / f"{split}.jsonl" if folder else None

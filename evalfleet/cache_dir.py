@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from evalfleet.paths import user_path
+
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("EVALFLEET_CACHE_DIR") or "~/.cache/evalfleet").expanduser()
+    return user_path(os.environ.get("EVALFLEET_CACHE_DIR") or "~/.cache/evalfleet")

@@ -12,6 +12,7 @@ from typing import Any
 from evalfleet.errors import BadInput
 from evalfleet.file_digest import digest_files
 from evalfleet.models import Prompt
+from evalfleet.paths import user_path
 from evalfleet.serving import OnCluster
 
 HUB_DEADLINE_S = 20.0
@@ -39,7 +40,7 @@ _CONTEXT_KEYS = (
 def identify(choice: OnCluster) -> dict[str, str]:
     """`name` and `revision`, the hub commit; or for a folder its full path and `files`, a content digest."""
     if _is_local(choice.name):
-        return _identify_folder(Path(choice.name).expanduser().resolve(), choice.revision)
+        return _identify_folder(user_path(choice.name).resolve(), choice.revision)
     config = _hub_file(choice, "config.json")
     _check_writes_text(choice.name, _read_config(config))
     return {"name": choice.name, "revision": config.parent.name}
@@ -153,7 +154,7 @@ def _check_writes_text(name: str, config: dict[str, Any]) -> None:
 
 def _optional_file(choice: OnCluster, filename: str) -> Path | None:
     if _is_local(choice.name):
-        path = Path(choice.name).expanduser() / filename
+        path = user_path(choice.name) / filename
         return path if path.is_file() else None
     try:
         return _hub_file(choice, filename)

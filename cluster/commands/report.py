@@ -1,6 +1,5 @@
 """Writes one self-contained HTML page about one or more runs."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cluster.flags import parse_flags
@@ -8,6 +7,7 @@ from cluster.summary_text import one_line
 from evalfleet.errors import BadInput
 from evalfleet.option_marks import Mark
 from evalfleet.options import Name, Settings
+from evalfleet.paths import user_path
 from evalfleet.report import render_report
 
 
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     options = parse_flags(ReportOptions, argv, "evalfleet report", __doc__, short={"output": "-o"})
     if "://" in options.output:
         raise BadInput("--output: the report is written to a local file. Copy it from there.")
-    page, output = render_report(options.runs), Path(options.output).expanduser().absolute()
+    page, output = render_report(options.runs), user_path(options.output).absolute()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")

@@ -12,6 +12,7 @@ from cluster.results_location import results_dir
 from deployments.api.access import TokenCheck, is_loopback
 from evalfleet.errors import BadInput
 from evalfleet.options import Count, Name, Settings, Url
+from evalfleet.paths import user_path
 from evalfleet.serving import read_setting
 from evalfleet.store.folder import Folder
 
@@ -75,7 +76,7 @@ def settings_from(options: UpOptions) -> ServiceSettings:
         raise BadInput(
             f"--host {options.host} is not loopback, so it needs a bearer token. Set one: {_NEW_TOKEN}"
         )
-    folders = [folder.expanduser().resolve() for folder in options.allow_path]
+    folders = [user_path(folder).resolve() for folder in options.allow_path]
     for folder in folders:
         if not folder.is_dir():
             raise BadInput(f"--allow-path {folder} is not a folder.")
@@ -88,7 +89,7 @@ def settings_from(options: UpOptions) -> ServiceSettings:
         allow_base_url=options.allow_base_url,
         max_running=options.max_running,
         max_queued=options.max_queued,
-        data_dir=str(Path(data_dir).expanduser().resolve()) if data_dir else None,
+        data_dir=str(user_path(data_dir).resolve()) if data_dir else None,
         working_dir=Path.cwd(),
         token=TokenCheck.of(token) if token else None,
     )

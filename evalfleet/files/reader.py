@@ -17,6 +17,7 @@ from evalfleet.files.json_rows import read_json
 from evalfleet.files.limits import MAX_ROW_CHARACTERS, too_long
 from evalfleet.files.names import Columns, missing, no_such_column
 from evalfleet.files.row import Row
+from evalfleet.paths import user_path
 
 _PARQUET, _ZIP = b"PAR1\x15", b"PK\x03\x04"
 _STARTS_LIKE_JSON = re.compile(r'[\s\ufeff]*(\[\s*)?\{\s*"')
@@ -94,7 +95,7 @@ def _signature(file: BinaryIO, source: str) -> bytes:
 @contextmanager
 def _opened(source: str) -> Iterator[BinaryIO]:
     """A file that can be read more than once, so a pipe is copied first."""
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on an unknown user.
+    path = user_path(source)
     try:
         mode = path.stat().st_mode if "\0" not in source else 0
         if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from evalfleet.errors import BadInput
+from evalfleet.paths import user_path
 
 
 class Folder:
@@ -20,7 +21,7 @@ class Folder:
         self.location = os.fspath(location)
         self.is_local = "://" not in self.location
         if self.is_local:
-            self.location = self._root = str(Path(self.location).expanduser().absolute())
+            self.location = self._root = str(user_path(self.location).absolute())
             self._files = pyarrow.fs.LocalFileSystem()
             return
         if "@" in self.location.split("/")[2]:

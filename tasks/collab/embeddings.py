@@ -10,6 +10,7 @@ from typing import Any
 
 from evalfleet.errors import BadInput, Halt, describe
 from evalfleet.file_digest import digest_files
+from evalfleet.paths import user_path
 
 # One thread, so that a worker loads the model once, and its event loop never waits for it.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="embeddings")
@@ -34,7 +35,7 @@ def find_encoder(name: str) -> tuple[Encoder, str]:
         raise BadInput(
             "--methods rag needs torch and transformers. Install evalfleet with its cpu or vllm extra."
         )
-    folder = Path(name).expanduser().resolve()
+    folder = user_path(name).resolve()
     if (folder / "config.json").is_file():
         return Encoder(str(folder)), digest_files([path for path in folder.iterdir() if path.is_file()])
     from huggingface_hub import hf_hub_download

@@ -7,6 +7,7 @@ from evalfleet.benchmark_data import load_split
 from evalfleet.errors import BadInput
 from evalfleet.files import Row, read_rows
 from evalfleet.models import derive_seed
+from evalfleet.paths import user_path
 from judge.graders import reference_problem
 from judge.rules.boxes import last_box
 from tasks.collab.options import DATASETS
@@ -51,7 +52,7 @@ def _load(source: str, notes: list[str]) -> list[Problem]:
         return [Problem(row.text("question"), final_answer(row.text("answer"))) for row in rows]
     if source in DATASETS:
         return [Problem(sample.input, sample.reference) for sample in load_problems(source, notes)]
-    if not Path(source).suffix and not Path(source).expanduser().exists():
+    if not Path(source).suffix and not user_path(source).exists():
         raise BadInput(f"--datasets {source} is neither a file nor one of {', '.join(DATASETS)}.")
     rows = read_rows(source, ("problem", ("solution", "answer")))
     return [Problem(row.text("problem").strip(), _answer(row)) for row in rows]

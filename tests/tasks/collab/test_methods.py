@@ -152,7 +152,7 @@ async def test_rag_recalls_the_preferences_closest_to_the_message(tmp_path):
 def test_rag_names_the_missing_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(embeddings, "find_spec", lambda name: None)
 
-    with pytest.raises(BadInput, match=r"evalfleet\[cpu\]"):
+    with pytest.raises(BadInput, match="cpu or vllm extra"):
         Stage(tmp_path, methods=["rag"])
 
 
