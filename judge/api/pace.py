@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from judge.api.tokens import Ticket, TokenCounter
 
-HEADROOM = 0.96
+HEADROOM = 0.95
 """The share of a limit that is used. The rest absorbs uneven delays on the way to the API."""
 CATCH_UP = 0.02
 """Seconds by which a timer may be late without that time being lost."""
@@ -66,8 +66,8 @@ class Pace:
 
     def start(self, ticket: Ticket, now: float) -> None:
         ticket.started, ticket.reserved = now, self._counter.count(ticket)
-        self._request_time = max(self._next_request(now), now - CATCH_UP)
-        self._token_time = max(self._next_tokens(), now - CATCH_UP)
+        self._request_time = _counted_from(self._next_request(now), now)
+        self._token_time = _counted_from(self._next_tokens(), now)
         self._tokens_owed = ticket.reserved
         self._started += 1
         if overdrafts := self._counter.note_start(ticket, (self.limits.tpm or math.inf) / _MINUTE):
@@ -195,3 +195,8 @@ class Pace:
             is_explained |= not self._whole_seconds or refused.started > self._last_refusal + _ONCE_IN_A_WHILE
             self._whole_seconds = True
         return is_explained
+
+
+def _counted_from(due: float, now: float) -> float:
+    """A longer stall is not made up for at all: it also held back requests that are only leaving now."""
+    return due if due >= now - CATCH_UP else now

@@ -11,7 +11,8 @@ from evalfleet.models import Generation
 from judge.api.chat import Reply
 from judge.api.failures import Refused, Unreachable
 from judge.api.gateway import LEASE, Gateway
-from judge.api.pace import Limits
+from judge.api.pace import Limits, Pace
+from judge.api.tokens import Ticket
 from tests.support.api_calls import Unobserved, ask, caller_of, model_of
 from tests.support.virtual_time import now, run_in_virtual_time
 
@@ -116,6 +117,17 @@ def two_runs(api, calls=300, max_tokens=2048, **flags):
 
     run_in_virtual_time(both())
     assert len(api.accepted) == 2 * calls
+
+
+@pytest.mark.parametrize(("late", "made_up"), [(0.01, 0.01), (0.2, 0)])
+def test_a_late_timer_is_made_up_for_but_a_stall_is_not(late, made_up):
+    pace, ticket = Pace(), Ticket(10, 10)
+    pace.limits = Limits(rpm=600)
+    pace.start(ticket, 0)
+    pace.accept(ticket, None, 0)
+    gap = pace.ready_at(Ticket(10, 10), 0)
+    pace.start(Ticket(10, 10), gap + late)
+    assert pace.ready_at(Ticket(10, 10), gap + late) == pytest.approx(2 * gap + late - made_up)
 
 
 ENFORCEMENTS = pytest.mark.parametrize("enforcement", [SlidingSecond, FixedSecond, Bucket])
