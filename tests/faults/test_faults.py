@@ -95,9 +95,9 @@ def full_disk(stage):
 
 def part_cut_short(stage):
     stage.start_and_get_under_way()
+    part = wait_until(lambda: min(Path(stage.output).glob("samples/*.parquet"), default=None), what="a part")
     stage.driver.kill()
     stage.ends(None)
-    part = min(Path(stage.output).glob("samples/*.parquet"))
     os.truncate(part, part.stat().st_size // 2)
     assert "is damaged" in stage.resume().stderr
 
@@ -129,7 +129,9 @@ FAULTS = {
     "head": kill_head,
 }
 CASES = [(fault, workload) for fault in FAULTS for workload in ("gsm8k", "collab")]
-IN_CI = random.Random(int(os.environ.get("FAULT_SEED", 0))).sample(CASES, 6)
+# Ray takes over a minute to give up on a dead head.
+QUICK = [case for case in CASES if case[0] != "head"]
+IN_CI = random.Random(int(os.environ.get("FAULT_SEED", 0))).sample(QUICK, 6)
 
 
 @pytest.fixture(scope="module")

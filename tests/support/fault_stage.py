@@ -128,7 +128,7 @@ class Stage(ExitStack):
         assert self.results() == unbroken
         assert json.loads(folder.read("summary.json"))["status"] == "complete"
         counts = self.api.counts
-        assert counts["refused"] <= 0.01 * counts["requests"]
+        assert counts["refused"] <= 0.01 * counts["requests"], counts
         billed = (counts["prompt_tokens"] + counts["completion_tokens"]) * 0.1 / 1e6
         assert billed - 1e-9 <= read_progress(folder).committed_usd <= BUDGET_USD
         wait_until(lambda: not self.processes("run_shard"), 30, "the shards to end")
