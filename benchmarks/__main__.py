@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME ...]` runs the benchmarks, one at a time. Keep the machine otherwise idle."""
 
+import subprocess
 import sys
 from importlib import import_module
 
@@ -16,11 +17,20 @@ NAMES = (
     "conversations",
 )
 
+
+def report(name: str) -> None:
+    benchmark = import_module(f"benchmarks.{name}")
+    print(f"\n{name}: {str(benchmark.__doc__).splitlines()[0]}", flush=True)
+    for figure, value in benchmark.measure().items():
+        print(f"{value:12.3f}  {figure}", flush=True)
+
+
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):
         sys.exit(f"Unknown benchmark {unknown.pop()}. They are: {', '.join(NAMES)}")
-    for name in sys.argv[1:] or NAMES:
-        benchmark = import_module(f"benchmarks.{name}")
-        print(f"\n{name}: {str(benchmark.__doc__).splitlines()[0]}", flush=True)
-        for figure, value in benchmark.measure().items():
-            print(f"{value:12.3f}  {figure}", flush=True)
+    if len(sys.argv) == 2:
+        report(sys.argv[1])
+    else:
+        # A process each: a child inherits its parent's peak memory, which a loaded model would raise.
+        for name in sys.argv[1:] or NAMES:
+            subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
