@@ -171,14 +171,19 @@ class Pace:
         accepted = [ticket for ticket in self._recent if not ticket.refused]
         last_second = [ticket for ticket in accepted if ticket.started > moment - 1]
         rate = len(last_second) or len(accepted) / _MINUTE
-        if self.limits.rpm and rate:
+        if rate and (known_rpm := self._known_rpm(refused, rate)):
             # A stray refusal in a quiet moment says little against a known limit.
-            rate = max(
-                rate, 0.95 * min(self.limits.rpm, self.rpm_after_refusal(moment) or math.inf) / _MINUTE
-            )
+            rate = max(rate, 0.95 * min(known_rpm, self.rpm_after_refusal(moment) or math.inf) / _MINUTE)
         is_explained = self._explain(refused, last_second)
         self._rate_refused = rate if rate and not is_explained else math.inf
         self._unreviewed, self._reviewed_at, self._last_refusal = None, now, moment
+
+    def _known_rpm(self, refused: Ticket, rate: float) -> float | None:
+        """Far below a token limit, a refusal more likely comes from a request limit that nobody stated."""
+        by_tokens = (self.limits.tpm or math.inf) / self._counter.count(refused)
+        if by_tokens > 2 * rate * _MINUTE:
+            return self.limits.rpm
+        return min(by_tokens, self.limits.rpm or math.inf)
 
     def _explain(self, refused: Ticket, last_second: list[Ticket]) -> bool:
         """Whether a stricter reading of the known limits accounts for the refusal."""

@@ -130,6 +130,19 @@ def test_a_late_timer_is_made_up_for_but_a_stall_is_not(late, made_up):
     assert pace.ready_at(Ticket(10, 10), gap + late) == pytest.approx(2 * gap + late - made_up)
 
 
+def test_a_stray_refusal_before_the_pace_is_up_does_not_hold_a_token_limit_down():
+    api = SimulatedApi(Limits(tpm=1_170_000), counts_maximum=False)
+    take, strays = api.meter.take, [30]
+
+    def take_or_stray(amount):
+        return 0.05 if len(api.accepted) in strays and strays.pop() else take(amount)
+
+    api.meter.take = take_or_stray
+    two_runs(api, max_tokens=64)
+    assert not strays
+    assert api.share_used() >= 0.8
+
+
 ENFORCEMENTS = pytest.mark.parametrize("enforcement", [SlidingSecond, FixedSecond, Bucket])
 SOURCES = pytest.mark.parametrize("source", ["flag", "headers"])
 
