@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from judge.api.tokens import Ticket, TokenCounter
 
-HEADROOM = 0.95
+HEADROOM = 0.96
 """The share of a limit that is used. The rest absorbs uneven delays on the way to the API."""
 CATCH_UP = 0.02
 """Seconds by which a timer may be late without that time being lost."""
