@@ -102,9 +102,12 @@ def _load(task: Task[Any]) -> list[Sample]:
 
 def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> None:
     """Shards call a server directly, and nothing counts what it charges."""
-    calls_an_api = any(isinstance(choice, OnApi) for choice in choices)
+    apis = [choice for choice in choices if isinstance(choice, OnApi)]
     for server in (choice for choice in choices if isinstance(choice, OnServer)):
-        if options.max_cost and (not calls_an_api or price_of(server.name or "", options.price)):
+        # A judge may be a hosted copy of the user's own model, and the price is then the judge's.
+        hosted_elsewhere = [api.name for api in apis if api.base_url not in (None, server.base_url)]
+        is_paid = server.name not in hosted_elsewhere and price_of(server.name or "", options.price)
+        if options.max_cost and (is_paid or not apis):
             raise BadInput(
                 f"--max-cost would not count the calls to {server.name}. "
                 "For a hosted model, give --base-url with --rpm or --tpm. Otherwise leave out --max-cost."
