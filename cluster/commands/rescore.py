@@ -107,16 +107,18 @@ def _check_folders(source: Folder, spec: RunSpec, target: Folder) -> None:
 
 
 def _check_references(source: Folder, grader: str) -> None:
-    for rows in _stored_rows(source, set()):
+    for rows in _stored_rows(source, set(), ["sample_id", "repeat", "reference", "choices"]):
         for row in rows:
             if problem := reference_problem(grader, row["reference"], row["choices"] or ()):
                 raise BadInput(f"Sample {row['sample_id']}: {problem}")
 
 
-def _stored_rows(folder: Folder, seen: set[Key]) -> Iterator[list[Record]]:
+def _stored_rows(
+    folder: Folder, seen: set[Key], columns: Sequence[str] | None = None
+) -> Iterator[list[Record]]:
     """Each sample once, including those whose verdict never came."""
     for under in (layout.SAMPLES, layout.GENERATIONS):
-        for table in parts.slices(folder, under):
+        for table in parts.slices(folder, under, columns):
             rows = {key: row for row in table.to_pylist() if (key := key_of(row)) not in seen}
             seen.update(rows)
             yield list(rows.values())
