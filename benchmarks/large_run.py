@@ -26,11 +26,9 @@ def measure() -> dict[str, float]:
             figures[f"{count:,} samples, the driver's peak MiB"] = run.peak_mib
             figures[f"{count:,} samples, resuming the finished run, s"] = resumed.seconds
     small, large = runs
-    extra = COUNTS[1] - COUNTS[0]
+    cpu_ms = 1000 * (large.cpu_seconds - small.cpu_seconds) / (COUNTS[1] - COUNTS[0])
     return figures | {
         "ratio of times": large.seconds / small.seconds,
         "ratio of memory": large.peak_mib / small.peak_mib,
-        "the driver's CPU for each further sample, ms": (large.cpu_seconds - small.cpu_seconds)
-        * 1000
-        / extra,
+        "the driver's CPU for each further sample, ms": cpu_ms,
     }
