@@ -9,7 +9,7 @@ from benchmarks.timing import gsm8k_file
 from deployments.engines import loading, start_engine
 from evalfleet.models import Request, Sampling
 from evalfleet.options import EngineOptions
-from evalfleet.text import cut_at_stop
+from evalfleet.system.text import cut_at_stop
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STOP = ("Question", "Assistant:", "<|separator|>")

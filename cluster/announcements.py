@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deployments.api.jobs import Announcement
-from evalfleet.spec import digest
+from evalfleet.store.spec import digest
 from evalfleet.task import Task
 
 _NAMESPACE = b"evalfleet-runs"

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 from evalfleet import __version__
 from evalfleet.errors import BadInput, Halt
-from evalfleet.garbage import collect_seldom
-from evalfleet.shadowing import exit_if_shadowed
-from evalfleet.text import printable
+from evalfleet.system.garbage import collect_seldom
+from evalfleet.system.shadowing import exit_if_shadowed
+from evalfleet.system.text import printable
 
 # Each is a module of cluster.commands, imported only when it is asked for.
 COMMANDS = {

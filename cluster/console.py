@@ -2,7 +2,7 @@
 
 import sys
 
-from evalfleet.text import printable
+from evalfleet.system.text import printable
 
 
 def say(message: str) -> None:

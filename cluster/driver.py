@@ -19,11 +19,11 @@ from cluster.sharding.backlog import Backlog
 from cluster.sharding.dispatcher import Dispatcher
 from cluster.sharding.messages import Briefing
 from cluster.sharding.recorder import Recorder
+from evalfleet.analysis.summary import summarize
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, Halt
-from evalfleet.serving import OnCluster
 from evalfleet.store.schema import schema_with
 from evalfleet.store.writer import RunWriter, open_run
-from evalfleet.summary import summarize
 from evalfleet.task import Task
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -82,7 +82,7 @@ def _run_backlog(
 def _check_prompts_fit(plan: Plan) -> None:
     choice, task = plan.roles["model"].choice, plan.task
     if isinstance(choice, OnCluster) and type(task).solve is Task.solve:
-        from evalfleet.weights import check_context
+        from evalfleet.data.weights import check_context
 
         check_context(choice, map(task.prompt, plan.samples), task.sampling().max_tokens)
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from evalfleet.errors import BadInput
-from evalfleet.option_marks import Mark, description, marks, types_within
 from evalfleet.options import RunOptions
+from evalfleet.options.marks import Mark, description, marks, types_within
 
 M = TypeVar("M", bound=BaseModel)
 

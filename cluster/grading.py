@@ -9,12 +9,12 @@ from typing import Any
 from cluster import roles
 from cluster.connect import ray_cluster
 from cluster.sharding.recorder import Recorder
+from evalfleet.calls.ledger import Ledger, Metered
 from evalfleet.errors import BadInput, Halt, ModelError, describe
 from evalfleet.grading import Answer, Grader, Verdict
-from evalfleet.ledger import Ledger, Metered
 from evalfleet.options import GraderOptions
-from evalfleet.records import failed_verdict
-from evalfleet.spec import model_settings
+from evalfleet.store.records import failed_verdict
+from evalfleet.store.spec import model_settings
 from judge.assembly import grader_for, grader_settings, needs_judge
 
 _IN_FLIGHT = 256
@@ -25,7 +25,7 @@ def read_rubric(options: GraderOptions, grader: str) -> str | None:
         return None
     if not needs_judge(grader):
         raise BadInput(f"--rubric is for the LLM judge, but the grader is {grader}. Add --grader llm.")
-    from evalfleet.files import read_text
+    from evalfleet.data.files import read_text
 
     return read_text(options.rubric)
 

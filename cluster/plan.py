@@ -13,12 +13,12 @@ from typing import Any
 from cluster import roles
 from cluster.grading import read_rubric, verdict_settings
 from evalfleet import __version__
+from evalfleet.calls.prices import price_of
+from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
 from evalfleet.errors import BadInput
-from evalfleet.option_marks import Mark, marks, names_a_file
 from evalfleet.options import Options, RunOptions
-from evalfleet.prices import price_of
-from evalfleet.serving import ModelChoice, OnApi, OnServer
-from evalfleet.spec import RunSpec, digest, model_settings
+from evalfleet.options.marks import Mark, marks, names_a_file
+from evalfleet.store.spec import RunSpec, digest, model_settings
 from evalfleet.task import Sample, Task
 from judge.graders import reference_problem
 

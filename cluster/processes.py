@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from evalfleet.process_id import is_alive
+from evalfleet.system.process_id import is_alive
 
 POLL_EVERY_S = 0.1
 _EXIT_WAIT_S = 10

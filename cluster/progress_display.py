@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cluster.console import say
-from evalfleet.spec import Progress
+from evalfleet.store.spec import Progress
 
 _LINE_EVERY_S = 5
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from cluster.console import say
-from evalfleet.spec import RunSpec
 from evalfleet.store.folder import Folder
+from evalfleet.store.spec import RunSpec
 
 _DEFAULT_RESULTS_DIR = "~/evalfleet-results"
 # Ray unpacks a job's --working-dir under this folder, and deletes it later.

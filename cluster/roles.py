@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cluster.console import say
+from evalfleet.calls.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
-from evalfleet.paths import user_path
-from evalfleet.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
+from evalfleet.system.paths import user_path
 
 # Engine arguments that change speed or memory use alone. Any other, such as quantization, is a new model.
 _TUNING_ARGS = {
@@ -58,7 +58,7 @@ def check_reachable(role: Role) -> None:
 
 def provide(role: Role, run_id: str) -> AbstractContextManager[Connector]:
     if isinstance(role.choice, OnServer):
-        from cluster.server_model import ServerConnector
+        from evalfleet.calls.server import ServerConnector
 
         return nullcontext(ServerConnector.of(role.choice))
     if isinstance(role.choice, OnApi):
@@ -83,7 +83,7 @@ def _resolve(choice: ModelChoice) -> Role:
 
 
 def _resolve_weights(choice: OnCluster) -> Role:
-    from evalfleet.weights import identify
+    from evalfleet.data.weights import identify
 
     identity: dict[str, Any] = {**identify(choice), "dtype": choice.dtype}
     if shaping := {name: value for name, value in choice.engine_args.items() if name not in _TUNING_ARGS}:
@@ -94,6 +94,6 @@ def _resolve_weights(choice: OnCluster) -> Role:
 
 
 def _server_models(choice: OnServer) -> list[str]:
-    from cluster.server_model import ServerConnector
+    from evalfleet.calls.server import ServerConnector
 
     return ServerConnector.of(choice).wait_until_healthy(say)

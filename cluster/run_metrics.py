@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import accumulate
 
-from evalfleet.ledger import Tally
-from evalfleet.records import Record
+from evalfleet.calls.ledger import Tally
+from evalfleet.store.records import Record
 
 _LATENCY_BOUNDS_S = (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800)
 _EXPORT_EVERY_S = 1.0

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalfleet.figures import CONVERSATION_METRICS, count_of, dollars, figure, with_interval
-from evalfleet.text import printable
+from evalfleet.analysis.figures import CONVERSATION_METRICS, count_of, dollars, figure, with_interval
+from evalfleet.system.text import printable
 
 
 def render_summary(summary: dict[str, Any], location: str) -> str:

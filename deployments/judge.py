@@ -17,9 +17,9 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.batching import BatchedCalls, answer_in_groups
 from deployments.serve_apps import applications, ensure_app, keep_replica_on_loopback
-from evalfleet.cache_dir import cache_dir
+from evalfleet.calls.serving import Budget, Connector, OnApi
 from evalfleet.models import Model, Request
-from evalfleet.serving import Budget, Connector, OnApi
+from evalfleet.system.cache_dir import cache_dir
 from judge.api.access import api_access
 from judge.api.calls import Caller, Outcome
 from judge.api.client import ApiModel

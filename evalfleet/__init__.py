@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalfleet.analysis.runs import load_run
+    from evalfleet.data.files import read_rows
     from evalfleet.errors import BadInput
-    from evalfleet.files import read_rows
     from evalfleet.grading import Verdict
     from evalfleet.memory import Memory, Reward
     from evalfleet.models import Generation, Message, Model, Request, Sampling
     from evalfleet.options import Options
-    from evalfleet.runs import load_run
     from evalfleet.task import Context, Sample, Solution, Task
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Searched in this order on first use, lightest first: every worker imports this package.
-_MODULES = ("errors", "models", "grading", "memory", "options", "task", "files", "runs")
+_MODULES = ("errors", "models", "grading", "memory", "options", "task", "data.files", "analysis.runs")
 
 
 def __getattr__(name: str) -> Any:

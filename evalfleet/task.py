@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
+from evalfleet.calls.serving import ModelChoice
 from evalfleet.grading import Answer, Grader, Verdict
 from evalfleet.models import Model, Prompt, Request, Sampling
 from evalfleet.options import Options, RunOptions
-from evalfleet.serving import ModelChoice
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 

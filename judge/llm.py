@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from evalfleet.grading import Answer, Verdict
 from evalfleet.models import Message, Model, Request, Sampling
-from evalfleet.text import split_thinking
+from evalfleet.system.text import split_thinking
 from judge.structured import UnreadableReply, ask_for, quoted
 
 

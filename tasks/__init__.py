@@ -1,5 +1,5 @@
 """What is evaluated: one module per benchmark, runnable with `python -m`."""
 
-from evalfleet.shadowing import exit_if_shadowed
+from evalfleet.system.shadowing import exit_if_shadowed
 
 exit_if_shadowed()

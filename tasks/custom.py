@@ -8,16 +8,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from evalfleet.data.files import Row, read_rows, read_text
+from evalfleet.data.files.choices import AnswerKind, Choices, answer_letters, lettered_columns, read_choices
+from evalfleet.data.files.names import MissingColumn, fold, missing, no_such_column
+from evalfleet.data.files.template import fill, placeholders, with_line_breaks
+from evalfleet.data.files.values import as_text
+from evalfleet.data.hub import read_hub_rows
 from evalfleet.errors import BadInput
-from evalfleet.files import Row, read_rows, read_text
-from evalfleet.files.choices import AnswerKind, Choices, answer_letters, lettered_columns, read_choices
-from evalfleet.files.hub_rows import read_hub_rows
-from evalfleet.files.names import MissingColumn, fold, missing, no_such_column
-from evalfleet.files.template import fill, placeholders, with_line_breaks
-from evalfleet.files.values import as_text
 from evalfleet.models import Prompt
-from evalfleet.option_marks import Mark
 from evalfleet.options import InnerName, Name, Options
+from evalfleet.options.marks import Mark
 from evalfleet.task import Sample, Task
 
 QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")

@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from evalfleet import BadInput, Message, Options, Sample, Sampling, Task, read_rows
-from evalfleet.benchmark_data import has_local_split, load_split
-from evalfleet.files import Row
+from evalfleet.data.benchmarks import has_local_split, load_split
+from evalfleet.data.files import Row
 from evalfleet.options import Count
 
 COLUMNS = ("question", "answer")

@@ -8,12 +8,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evalfleet.benchmark_data import has_local_split, load_split
+from evalfleet.data.benchmarks import has_local_split, load_split
+from evalfleet.data.files import Row, read_rows
 from evalfleet.errors import BadInput
-from evalfleet.files import Row, read_rows
 from evalfleet.models import Message, Prompt, Sampling
-from evalfleet.option_marks import Mark
 from evalfleet.options import Count, Options
+from evalfleet.options.marks import Mark
 from evalfleet.task import Sample, Task
 from judge.rules.boxes import last_box
 

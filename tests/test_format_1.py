@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cluster.server_model import ServerConnector
 from evalfleet import load_run
-from evalfleet.serving import OnServer
+from evalfleet.calls.server import ServerConnector
+from evalfleet.calls.serving import OnServer
 from tests.support.conversations import play_any_role
 from tests.support.model_server import ModelServer
 

@@ -11,10 +11,10 @@ from typing import Annotated
 
 from cluster.flags import parse_flags
 from cluster.summary_text import one_line, table
-from evalfleet.compare import Comparison, compare
-from evalfleet.figures import count_of, p_text, setting_text
-from evalfleet.option_marks import Mark
+from evalfleet.analysis.compare import Comparison, compare
+from evalfleet.analysis.figures import count_of, p_text, setting_text
 from evalfleet.options import Name, Settings
+from evalfleet.options.marks import Mark
 
 _IDS_SHOWN = 5
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from cluster.flags import parse_flags
-from evalfleet.benchmark_data import DATASETS, load_from_hub, local_path
+from evalfleet.data.benchmarks import DATASETS, load_from_hub, local_path
+from evalfleet.data.files import Row
 from evalfleet.errors import BadInput
-from evalfleet.files import Row
-from evalfleet.option_marks import Mark
 from evalfleet.options import Settings
+from evalfleet.options.marks import Mark
 
 
 class FetchOptions(Settings):

@@ -9,13 +9,13 @@ from cluster.cli import COMMANDS, EXIT_INCOMPLETE
 from cluster.console import say
 from cluster.flags import parse_flags
 from cluster.grading import open_grading
-from evalfleet.figures import count_of, figure, with_interval
-from evalfleet.files import Row, read_rows
-from evalfleet.files.choices import read_choices
+from evalfleet.analysis.figures import count_of, figure, with_interval
+from evalfleet.analysis.stats import wilson
+from evalfleet.data.files import Row, read_rows
+from evalfleet.data.files.choices import read_choices
 from evalfleet.grading import Answer, Verdict
-from evalfleet.option_marks import Mark
 from evalfleet.options import GraderName, GraderOptions
-from evalfleet.stats import wilson
+from evalfleet.options.marks import Mark
 
 _REASONS_SHOWN = 10
 

@@ -7,11 +7,11 @@ from cluster.console import say
 from cluster.flags import parse_flags
 from cluster.results_location import results_dir
 from cluster.summary_text import one_line, table
+from evalfleet.analysis.figures import dollars, with_interval
+from evalfleet.analysis.runs import StoredRun, find_runs
 from evalfleet.errors import BadInput
-from evalfleet.figures import dollars, with_interval
-from evalfleet.option_marks import Mark
 from evalfleet.options import Name, Settings
-from evalfleet.runs import StoredRun, find_runs
+from evalfleet.options.marks import Mark
 from evalfleet.store.folder import Folder
 
 _TITLES = ("run", "task", "model", "started", "status", "scored", "errors", "accuracy [95% interval]", "cost")

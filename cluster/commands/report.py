@@ -4,11 +4,11 @@ from typing import Annotated
 
 from cluster.flags import parse_flags
 from cluster.summary_text import one_line
+from evalfleet.analysis.report import render_report
 from evalfleet.errors import BadInput
-from evalfleet.option_marks import Mark
 from evalfleet.options import Name, Settings
-from evalfleet.paths import user_path
-from evalfleet.report import render_report
+from evalfleet.options.marks import Mark
+from evalfleet.system.paths import user_path
 
 
 class ReportOptions(Settings):

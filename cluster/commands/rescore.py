@@ -13,16 +13,16 @@ from cluster.grading import open_grading, read_rubric, verdict_settings
 from cluster.results_location import run_folder
 from cluster.sharding.recorder import Recorder
 from cluster.summary_text import render_summary
+from evalfleet.analysis.runs import StoredRun
 from evalfleet.errors import BadInput, Halt
 from evalfleet.grading import Answer, Verdict
-from evalfleet.option_marks import Mark
 from evalfleet.options import GraderName, GraderOptions, Name
-from evalfleet.records import Key, Record, graded, key_of
-from evalfleet.runs import StoredRun
-from evalfleet.spec import RunSpec
+from evalfleet.options.marks import Mark
 from evalfleet.store import layout, parts
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
+from evalfleet.store.records import Key, Record, graded, key_of
+from evalfleet.store.spec import RunSpec
 from evalfleet.store.writer import open_run
 from judge.assembly import needs_judge
 from judge.drafts import verdict_if_unanswered

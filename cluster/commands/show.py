@@ -8,12 +8,12 @@ import numpy as np
 
 from cluster.flags import parse_flags
 from cluster.summary_text import one_line, render_summary
-from evalfleet.figures import count_of
-from evalfleet.option_marks import Mark
+from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.rows import Rows, natural_order
+from evalfleet.analysis.runs import StoredRun
 from evalfleet.options import Name, Settings
-from evalfleet.rows import Rows, natural_order
-from evalfleet.runs import StoredRun
-from evalfleet.text import printable
+from evalfleet.options.marks import Mark
+from evalfleet.system.text import printable
 
 _TEXTS = ("input", "response", "prediction", "reference", "grader_reason", "error")
 _LONGEST = 2000

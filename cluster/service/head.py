@@ -20,7 +20,7 @@ from cluster.local_ray import LOOPBACK, NO_TELEMETRY
 from cluster.processes import kill_families
 from cluster.service.settings import TOKEN_VARIABLE, ServiceSettings
 from evalfleet.errors import BadInput
-from evalfleet.process_id import ProcessId
+from evalfleet.system.process_id import ProcessId
 
 _GCS_PORT, _DASHBOARD_PORT = 6379, 8265
 _START_DEADLINE_S = 180

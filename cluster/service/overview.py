@@ -7,7 +7,7 @@ from deployments.judge import judge_limits
 from deployments.models.apps import ModelApp, model_apps
 from deployments.models.claims import claims_on, idle_seconds
 from deployments.models.placement import ACCELERATOR_LABEL
-from evalfleet.figures import count_of
+from evalfleet.analysis.figures import count_of
 
 
 def gpu_lines() -> list[str]:

@@ -7,7 +7,7 @@ from deployments.api.adoption import unrecorded_runs
 from deployments.api.catalogue import Catalogue, RunRecord
 from deployments.api.endings import ending_in
 from deployments.api.snapshots import Snapshots
-from evalfleet.figures import dollars, figure
+from evalfleet.analysis.figures import dollars, figure
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
 

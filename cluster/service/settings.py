@@ -10,11 +10,11 @@ from pydantic import Field
 
 from cluster.results_location import results_dir
 from deployments.api.access import TokenCheck, is_loopback
+from evalfleet.calls.serving import read_setting
 from evalfleet.errors import BadInput
 from evalfleet.options import Count, Name, Settings, Url
-from evalfleet.paths import user_path
-from evalfleet.serving import read_setting
 from evalfleet.store.folder import Folder
+from evalfleet.system.paths import user_path
 
 TOKEN_VARIABLE = "EVALFLEET_TOKEN"
 _SHORTEST_TOKEN = 16

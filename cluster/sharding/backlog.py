@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from cluster.sharding.messages import Job
-from evalfleet.records import Key, Record
+from evalfleet.store.records import Key, Record
 from evalfleet.store.writer import RunWriter
 from evalfleet.task import Sample
 

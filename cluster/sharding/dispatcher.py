@@ -11,7 +11,7 @@ from cluster.sharding.channel import Address, Channel, listen
 from cluster.sharding.messages import Grant, Job, Report, Stop
 from cluster.sharding.recorder import Recorder
 from evalfleet.errors import BadInput, Halt, describe
-from evalfleet.records import Key, Record, key_of
+from evalfleet.store.records import Key, Record, key_of
 
 Launch = Callable[[Address, int, int], Awaitable[None]]
 """Runs a shard, given the driver's address, its number and its slots. It ends when its channel closes."""

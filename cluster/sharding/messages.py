@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from evalfleet.calls.ledger import Tally
+from evalfleet.calls.serving import Connector
 from evalfleet.errors import BadInput, Halt
-from evalfleet.ledger import Tally
-from evalfleet.records import Key, Record
-from evalfleet.serving import Connector
+from evalfleet.store.records import Key, Record
 from evalfleet.task import Sample, Task
 
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from cluster.console import say
 from cluster.run_metrics import RunMetrics
+from evalfleet.calls.ledger import Ledger, Tally
 from evalfleet.errors import BadInput, ContextOverflow, Halt
-from evalfleet.ledger import Ledger, Tally
-from evalfleet.records import Key, Record, key_of
-from evalfleet.spec import Usage
+from evalfleet.store.records import Key, Record, key_of
+from evalfleet.store.spec import Usage
 from evalfleet.store.writer import RunWriter
 
 T = TypeVar("T")

@@ -15,13 +15,13 @@ from typing import Any
 from cluster.sharding.channel import Address, Channel, dial
 from cluster.sharding.messages import Briefing, Grant, Job, Stop
 from cluster.sharding.uplink import Uplink
-from evalfleet import records
+from evalfleet.calls.ledger import Metered
 from evalfleet.errors import BadInput, Halt, ModelError, describe
-from evalfleet.garbage import collect_seldom
 from evalfleet.grading import Grader
-from evalfleet.ledger import Metered
 from evalfleet.models import derive_seed
-from evalfleet.records import Record
+from evalfleet.store import records
+from evalfleet.store.records import Record
+from evalfleet.system.garbage import collect_seldom
 from evalfleet.task import Context, Sample, Solution
 from judge.assembly import grader_for
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from cluster.sharding.channel import Channel
 from cluster.sharding.messages import Grant, Report
+from evalfleet.calls.ledger import Metered
 from evalfleet.errors import BadInput, Halt
-from evalfleet.ledger import Metered
-from evalfleet.records import Key, Record, key_of
+from evalfleet.store.records import Key, Record, key_of
 
 _GATHER_FOR_S = 0.005
 

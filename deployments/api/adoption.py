@@ -8,8 +8,8 @@ from deployments.api.catalogue import Catalogue, RunRecord, new_record
 from deployments.api.endings import Ending, ending_in
 from deployments.api.jobs import Announcement
 from deployments.api.submissions import Tasks
+from evalfleet.analysis.runs import StoredRun, find_runs
 from evalfleet.errors import BadInput
-from evalfleet.runs import StoredRun, find_runs
 from evalfleet.store.lease import is_live
 
 _ANOTHERS_ATTEMPT = {"status": "running", "cause": None, "is_own_job": False, "is_cancelled": False}

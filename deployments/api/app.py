@@ -19,8 +19,8 @@ from deployments.api.snapshots import Snapshot
 from deployments.api.submissions import body_schema
 from deployments.api.views import Health, TaskEntry, TaskList
 from evalfleet import __version__
+from evalfleet.analysis.report import IndexEntry, render_index
 from evalfleet.errors import BadInput
-from evalfleet.report import IndexEntry, render_index
 
 _RUNS_ON_INDEX = 500
 

@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 from evalfleet.errors import BadInput
-from evalfleet.spec import Stored
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import to_json
 from evalfleet.store.lease import LAPSES_AFTER_S, Lease
+from evalfleet.store.spec import Stored
 
 FORMAT_VERSION = 1
 SERVICE_FOLDER = ".service"

@@ -7,8 +7,8 @@ from typing import Any
 
 from deployments.api.answers import InvalidFields
 from deployments.api.submissions import Body, Tasks, given_options, options_in
-from evalfleet.option_marks import Mark, marks, names_a_file
 from evalfleet.options import RunOptions
+from evalfleet.options.marks import Mark, marks, names_a_file
 
 _NO_CODE = "A request cannot name Python code. Use a built-in one, or the command line."
 _NO_SUCH_SERVER = "This address is not allowed. The operator can add it with `evalfleet up --allow-base-url`."

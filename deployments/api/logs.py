@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from deployments.api.catalogue import SERVICE_FOLDER, RunRecord
 from deployments.api.jobs import Jobs
-from evalfleet.spec import digest
 from evalfleet.store.folder import Folder
+from evalfleet.store.spec import digest
 
 
 class Logs:

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from deployments.api.catalogue import Catalogue, RunRecord, Status
 from deployments.api.snapshots import Snapshot, Snapshots
-from evalfleet.text import printable
+from evalfleet.system.text import printable
 
 ENDED_RUNS_SHOWN = 10
 

@@ -4,7 +4,7 @@ from deployments.api.answers import InvalidFields, Refused
 from deployments.api.catalogue import Catalogue, RunRecord, new_record
 from deployments.api.guard import Guard
 from deployments.api.submissions import Body
-from evalfleet.spec import digest
+from evalfleet.store.spec import digest
 
 _RETRY_AFTER_S = 30
 

@@ -18,10 +18,10 @@ from deployments.api.catalogue import RunRecord, Status
 from deployments.api.service import Service
 from deployments.api.submissions import body_schema, read_body
 from deployments.api.views import Run, RunEntry, RunPage, SamplePage, page_fields, run_entry
+from evalfleet.analysis.report import render_report
+from evalfleet.analysis.runs import StoredRun
 from evalfleet.errors import BadInput
-from evalfleet.report import render_report
-from evalfleet.runs import StoredRun
-from evalfleet.text import printable
+from evalfleet.system.text import printable
 
 MAX_BODY_BYTES = 64 << 10
 PARQUET = "application/vnd.apache.parquet"

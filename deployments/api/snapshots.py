@@ -7,9 +7,9 @@ from typing import Any
 
 from deployments.api.catalogue import Catalogue, RunRecord
 from evalfleet.errors import BadInput
-from evalfleet.spec import Progress
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
+from evalfleet.store.spec import Progress
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, get_origin
 from pydantic import ValidationError
 
 from deployments.api.answers import InvalidFields
-from evalfleet.option_marks import Mark, description, marks, types_within
 from evalfleet.options import RunOptions
+from evalfleet.options.marks import Mark, description, marks, types_within
 from evalfleet.task import Task
 
 Tasks: TypeAlias = Mapping[str, type[Task[Any]]]

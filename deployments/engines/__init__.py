@@ -6,9 +6,9 @@ import importlib.util
 from dataclasses import dataclass
 from typing import Protocol
 
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
 from evalfleet.models import Generation, Request
-from evalfleet.serving import OnCluster
 
 # By engine: the extra that installs it, and the packages that it imports.
 _REQUIREMENTS = {"vllm": ("vllm", ["vllm"]), "transformers": ("cpu", ["torch", "transformers"])}

@@ -6,10 +6,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from evalfleet.data.weights import overflow_message
 from evalfleet.errors import BadInput, ContextOverflow, ModelError
 from evalfleet.models import Generation, Message, Request
-from evalfleet.text import cut_at_stop, opens_thinking, split_thinking
-from evalfleet.weights import overflow_message
+from evalfleet.system.text import cut_at_stop, opens_thinking, split_thinking
 
 _OPENING_TURN = Message(role="user", content="Hello.")
 _LEAD_IN_TOKENS = 6

@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, TransientError, describe
-from evalfleet.serving import OnCluster
 
 _CPU_CACHE_BYTES = 2 << 30
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")

@@ -16,10 +16,10 @@ from deployments.engines.batch import Batch, take_over_attention
 from deployments.engines.codec import Codec
 from deployments.engines.one_by_one import OneByOne
 from deployments.engines.sequence import Sequence
+from evalfleet.calls.serving import OnCluster
+from evalfleet.data.weights import context_length
 from evalfleet.errors import BadInput, TransientError, describe
 from evalfleet.models import Generation, Request
-from evalfleet.serving import OnCluster
-from evalfleet.weights import context_length
 
 logger = logging.getLogger(__name__)
 

@@ -23,9 +23,9 @@ from deployments.engines import EngineLoad, loading
 from deployments.engines.codec import Codec, Encoded
 from deployments.engines.vllm_log import StartupLog
 from deployments.reaper import Reaper
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, ModelError, TransientError, describe
 from evalfleet.models import Generation, Request
-from evalfleet.serving import OnCluster
 
 # vLLM has nothing to save, and the next model may be waiting for its GPU.
 _SHUTDOWN_S = 1

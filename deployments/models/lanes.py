@@ -17,10 +17,10 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
 from deployments.batching import BatchedCalls
+from evalfleet.calls.retries import with_retries
+from evalfleet.calls.serving import Budget
 from evalfleet.errors import Halt, TransientError
 from evalfleet.models import Generation, Request
-from evalfleet.retries import with_retries
-from evalfleet.serving import Budget
 
 _SILENCES_BEFORE_HALT = 3
 

@@ -12,8 +12,8 @@ from typing import Any
 import ray
 import yaml
 
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
-from evalfleet.serving import OnCluster
 
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 _LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"

@@ -22,10 +22,10 @@ from deployments.models.lanes import LaneRouter, ReplicaConnector
 from deployments.models.placement import most_free_gpus, place, possible_nodes, room_by_node
 from deployments.models.replica import ModelReplica
 from deployments.serve_apps import deploy_if_absent, failure_message, serve_lock
+from evalfleet.analysis.figures import count_of
+from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, Halt
-from evalfleet.figures import count_of
-from evalfleet.serving import OnCluster
-from evalfleet.spec import digest
+from evalfleet.store.spec import digest
 
 _KEEP_WARM_S = 600
 _SLOW_START_S = 20

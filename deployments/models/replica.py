@@ -12,11 +12,11 @@ from deployments.engines import Engine
 from deployments.models.claims import retire_if_idle
 from deployments.models.metrics import ReplicaMetrics
 from deployments.serve_apps import keep_replica_on_loopback
+from evalfleet.calls.serving import OnCluster
+from evalfleet.data.weights import identify
 from evalfleet.errors import BadInput
-from evalfleet.garbage import collect_seldom
 from evalfleet.models import Generation, Request
-from evalfleet.serving import OnCluster
-from evalfleet.weights import identify
+from evalfleet.system.garbage import collect_seldom
 
 _LOOK_EVERY_S = 2
 

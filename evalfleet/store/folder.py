@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from evalfleet.errors import BadInput
-from evalfleet.paths import user_path
+from evalfleet.system.paths import user_path
 
 
 class Folder:

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from evalfleet.errors import BadInput
-from evalfleet.spec import FORMAT_VERSION, Progress, RunSpec
 from evalfleet.store.folder import Folder
+from evalfleet.store.spec import FORMAT_VERSION, Progress, RunSpec
 
 SPEC = "run.json"
 SUMMARY = "summary.json"

@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 
 from evalfleet.errors import BadInput, Halt
-from evalfleet.process_id import ProcessId
 from evalfleet.store.folder import Folder
+from evalfleet.system.process_id import ProcessId
 
 _LEASE = "lease.json"
 _RENEW_EVERY_S = 5

@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 import pyarrow as pa
 
 from evalfleet.errors import BadInput
-from evalfleet.records import COLUMNS, Record
+from evalfleet.store.records import COLUMNS, Record
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 

@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from evalfleet.errors import BadInput
-from evalfleet.records import Key, Record, key_of
-from evalfleet.spec import Progress, RunSpec, differences
 from evalfleet.store import layout, parts
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import GENERATIONS, SAMPLES
 from evalfleet.store.lease import Lease
+from evalfleet.store.records import Key, Record, key_of
 from evalfleet.store.schema import to_table
+from evalfleet.store.spec import Progress, RunSpec, differences
 
 _NO_VERDICT = dict.fromkeys(("status", "correct", "prediction", "grader_reason", "error"))
 

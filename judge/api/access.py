@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from evalfleet.calls.serving import OnApi, read_setting
 from evalfleet.errors import BadInput
-from evalfleet.serving import OnApi, read_setting
 
 _OPENAI = "https://api.openai.com/v1"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from evalfleet.calls.serving import OnApi
 from evalfleet.errors import Halt, ModelError
 from evalfleet.models import Generation, Message, Request
-from evalfleet.serving import OnApi
 from judge.api.access import ApiAccess
 
 

@@ -12,7 +12,7 @@ import openai
 
 from evalfleet.errors import Halt, ModelError, TransientError, describe
 from evalfleet.models import Generation
-from evalfleet.text import split_thinking
+from evalfleet.system.text import split_thinking
 from judge.api.calls import Caller
 from judge.api.failures import Unreachable, sort_failure
 from judge.api.pace import Limits

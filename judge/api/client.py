@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from evalfleet.calls.retries import with_retries
+from evalfleet.calls.serving import Budget, Price
 from evalfleet.errors import Halt
 from evalfleet.models import Generation, Request
-from evalfleet.retries import with_retries
-from evalfleet.serving import Budget, Price
 from judge.api.calls import Outcome, most_prompt_tokens
 
 

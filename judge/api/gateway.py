@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from evalfleet.errors import Halt, ModelError, TransientError
 from evalfleet.models import Generation, Request
-from evalfleet.text import cut_at_stop
+from evalfleet.system.text import cut_at_stop
 from judge.api import cache
 from judge.api.calls import Caller, Endpoint, Outcome, messages_of, prompt_bytes
 from judge.api.chat import Reply

@@ -2,7 +2,7 @@
 
 import re
 
-from evalfleet.text import split_thinking
+from evalfleet.system.text import split_thinking
 
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>|assistantfinal")
 _END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end_?of_?text|separator|return)\|>|</s>|<end_of_turn>")

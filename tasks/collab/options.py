@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from evalfleet.option_marks import Mark
+from evalfleet.calls.serving import ModelChoice, OnCluster
 from evalfleet.options import DEFAULT_JUDGE_MODEL, Count, Name, RunOptions, Url
-from evalfleet.serving import ModelChoice, OnCluster
+from evalfleet.options.marks import Mark
 
 METHODS = ("vanilla", "contextual", "reflection", "all_memory", "rag")
 DATASETS = ("math-hard", "math-500", "gsm8k")

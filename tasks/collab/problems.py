@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalfleet.benchmark_data import load_split
+from evalfleet.data.benchmarks import load_split
+from evalfleet.data.files import Row, read_rows
 from evalfleet.errors import BadInput
-from evalfleet.files import Row, read_rows
 from evalfleet.models import derive_seed
-from evalfleet.paths import user_path
+from evalfleet.system.paths import user_path
 from judge.graders import reference_problem
 from judge.rules.boxes import last_box
 from tasks.collab.options import DATASETS

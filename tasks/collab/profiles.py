@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from evalfleet.data.files import Row, read_rows
 from evalfleet.errors import BadInput
-from evalfleet.files import Row, read_rows
 
 _DEFAULT = Path(__file__).parent / "profiles.jsonl"
 _ID_COLUMNS = ("profile_id", "user_id", "id", "i")

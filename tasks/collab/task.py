@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from evalfleet.calls.ledger import Metered
+from evalfleet.calls.serving import ModelChoice
 from evalfleet.grading import Verdict
-from evalfleet.ledger import Metered
 from evalfleet.memory import Memory, Reward
 from evalfleet.models import Message, Model, Sampling, derive_seed
-from evalfleet.serving import ModelChoice
-from evalfleet.spec import digest
+from evalfleet.store.spec import digest
 from evalfleet.task import Context, Sample, Solution, Task
 from judge.drafts import verdict_if_unanswered
 from tasks.collab.agent import Agent

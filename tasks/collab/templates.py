@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from evalfleet.data.files import read_text
+from evalfleet.data.files.template import fill, placeholders
 from evalfleet.errors import BadInput
-from evalfleet.files import read_text
-from evalfleet.files.template import fill, placeholders
 
 _OURS = Path(__file__).parent / "prompts"
 # Any other placeholder carries what the protocol cannot do without.

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from cluster.run_metrics import RunMetrics
-from evalfleet.ledger import Tally
+from evalfleet.calls.ledger import Tally
 
 
 def values(metrics, name):

@@ -4,9 +4,9 @@ import uuid
 from functools import partial
 from pathlib import Path
 
+from evalfleet.calls.serving import OnApi
 from evalfleet.errors import Halt
 from evalfleet.models import Request, Sampling
-from evalfleet.serving import OnApi
 from judge.api.access import ApiAccess
 from judge.api.calls import Caller
 from judge.api.client import ApiModel

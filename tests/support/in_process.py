@@ -32,7 +32,7 @@ def evalfleet(capsys):
                 "cluster.sharding.ray_tasks.slots_per_shard",
                 lambda slots: list(filter(None, [slots // 2, -(-slots // 2)])),
             ),
-            mock.patch("evalfleet.retries.wait_random_exponential", lambda **_: wait_none()),
+            mock.patch("evalfleet.calls.retries.wait_random_exponential", lambda **_: wait_none()),
         ):
             code = dispatch(list(map(str, arguments)))
         printed = capsys.readouterr()

@@ -6,12 +6,12 @@ from typing import TypedDict
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from evalfleet.analysis.summary import summarize
 from evalfleet.models import Message
-from evalfleet.spec import Progress, RunSpec, Usage
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
 from evalfleet.store.schema import schema_with, to_table
-from evalfleet.summary import summarize
+from evalfleet.store.spec import Progress, RunSpec, Usage
 
 
 class Reward(TypedDict):

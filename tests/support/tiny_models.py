@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from evalfleet.options import EngineOptions
-from evalfleet.text import cut_at_stop
+from evalfleet.system.text import cut_at_stop
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"

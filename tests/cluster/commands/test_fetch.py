@@ -1,7 +1,7 @@
 import pytest
 
 from cluster.cli import dispatch
-from evalfleet.benchmark_data import load_split
+from evalfleet.data.benchmarks import load_split
 from tests.support.dataset_hub import hub_with
 
 SPLITS = {

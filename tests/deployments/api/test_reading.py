@@ -8,10 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from deployments.api.metrics import ENDED_RUNS_SHOWN
-from evalfleet.spec import Progress, Usage
 from evalfleet.store.folder import Folder
 from evalfleet.store.parts import PartSeries
 from evalfleet.store.schema import schema_with, to_table
+from evalfleet.store.spec import Progress, Usage
 from tests.support.stored_runs import answer
 
 

@@ -20,7 +20,7 @@ async def test_a_missing_package_names_its_extra(monkeypatch, engine, package, e
 
 
 def test_the_driver_can_import_the_interface_without_heavy_libraries():
-    code = "import sys, deployments.engines, evalfleet.weights; print(*sys.modules)"
+    code = "import sys, deployments.engines, evalfleet.data.weights; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert not {"torch", "transformers", "vllm", "ray", "huggingface_hub"} & set(imported.stdout.split())
 

@@ -10,13 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalfleet import records
 from evalfleet.errors import BadInput, Halt
 from evalfleet.grading import Verdict
-from evalfleet.spec import RunSpec
-from evalfleet.store import layout, lease
+from evalfleet.store import layout, lease, records
 from evalfleet.store.folder import Folder
 from evalfleet.store.schema import schema_with
+from evalfleet.store.spec import RunSpec
 from evalfleet.store.writer import open_run
 from evalfleet.task import Sample, Solution
 

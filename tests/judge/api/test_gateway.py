@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from evalfleet.calls.serving import Price
 from evalfleet.errors import Halt, TransientError
 from evalfleet.grading import Answer
-from evalfleet.serving import Price
 from judge.api.calls import most_prompt_tokens
 from judge.llm import LlmGrader
 from tests.support.api_calls import Ledger, ask, caller_of, model_of

@@ -5,11 +5,11 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from cluster.server_model import ServerConnector
+from evalfleet.calls.server import ServerConnector
+from evalfleet.calls.serving import OnServer
 from evalfleet.errors import ContextOverflow, Halt
 from evalfleet.grading import Answer
 from evalfleet.models import Request, Sampling
-from evalfleet.serving import OnServer
 from judge.llm import LlmGrader
 from judge.structured import ask_for
 from tests.support.api_calls import ask, caller_of, model_of

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from evalfleet.serving import OnApi, Price
+from evalfleet.calls.serving import OnApi, Price
 from judge.api.chat import ChatApi
 from judge.api.gateway import Gateway
 from tests.support.api_calls import Unobserved, caller_of, model_of

@@ -6,7 +6,7 @@ import pytest
 
 from evalfleet.errors import ContextOverflow, ModelError
 from evalfleet.models import Generation
-from evalfleet.records import generated
+from evalfleet.store.records import generated
 from evalfleet.store.schema import schema_with, to_table
 from tests.support.conversations import Player, Stage, in_order, text_of, user_turn
 

@@ -4,8 +4,8 @@ import pickle
 import pytest
 
 from cluster.flags import parse_flags
+from evalfleet.calls.serving import OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
-from evalfleet.serving import OnApi, OnCluster, OnServer
 from tasks.collab import Collab
 from tasks.collab.options import CollabOptions
 from tasks.collab.problems import load_datasets

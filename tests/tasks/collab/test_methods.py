@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from evalfleet.errors import BadInput, ContextOverflow
-from evalfleet.records import generated, solution_of
+from evalfleet.store.records import generated, solution_of
 from evalfleet.store.schema import schema_with, to_table
 from tasks.collab import embeddings, methods
 from tasks.collab.embeddings import Encoder

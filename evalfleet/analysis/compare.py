@@ -1,0 +1,189 @@
+"""Paired comparisons of runs, or of the methods in one conversation run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evalfleet.analysis import stats
+from evalfleet.analysis.contenders import Contender, contenders_of
+from evalfleet.analysis.figures import count_of, p_text
+from evalfleet.analysis.rows import Rows
+from evalfleet.analysis.runs import Location, StoredRun
+from evalfleet.errors import BadInput
+from evalfleet.store.spec import differences
+
+_QUESTION = ("input", "choices", "reference")
+_COLUMNS = (
+    *("sample_id", "repeat", "group", "status", "correct", *_QUESTION),
+    *("dataset", "method", "profile_id", "session_index"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The second minus the first. The fields are those of `compare --json`: see docs/analysis.md."""
+
+    first: str
+    second: str
+    first_accuracy: float
+    second_accuracy: float
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    p_value_unadjusted: float
+    test: str
+    n: int
+    clusters: int
+    won: int
+    lost: int
+    unscored: int
+    unmatched: int
+    needed: int | None
+    conclusion: str
+    settings: dict[str, tuple[Any, Any]]
+    won_ids: list[str]
+    lost_ids: list[str]
+
+    def left_out(self) -> str:
+        reasons = {"not scored in both": self.unscored, "that only one of them has": self.unmatched}
+        return ", and ".join(f"{count_of(count, 'sample')} {why}" for why, count in reasons.items() if count)
+
+
+Matchup = tuple[Contender, Contender]
+
+
+def compare(locations: Sequence[Location]) -> list[Comparison]:
+    runs = [StoredRun.open(location) for location in locations]
+    return compare_all(matchups(contenders_of(runs, [Rows(run.samples(_COLUMNS)) for run in runs])))
+
+
+def matchups(runs: Sequence[Sequence[Contender]]) -> list[Matchup]:
+    """Each later run against the first or, given one run, each later method against its first."""
+    baselines, *later = runs
+    if later:
+        return [matchup for run in later for matchup in _across(baselines, run)]
+    if len(baselines) == 1:
+        raise BadInput("Nothing to compare. Give two runs, or a conversation run with several methods.")
+    return [(baselines[0], method) for method in baselines[1:]]
+
+
+def compare_all(matches: Sequence[Matchup]) -> list[Comparison]:
+    pairings = [_Pairing(first, second) for first, second in matches]
+    p_values = stats.holm([pairing.difference.p_value for pairing in pairings])
+    return [pairing.conclude(p, len(pairings)) for pairing, p in zip(pairings, p_values, strict=True)]
+
+
+def _across(firsts: Sequence[Contender], seconds: Sequence[Contender]) -> list[Matchup]:
+    """Like with like, where the runs share methods."""
+    every = [(first, second) for first in firsts for second in seconds]
+    if len(firsts) == 1 or len(seconds) == 1:
+        return every
+    if alike := [(first, second) for first, second in every if first.method == second.method]:
+        return alike
+    return [(firsts[0], second) for second in seconds]
+
+
+class _Pairing:
+    def __init__(self, first: Contender, second: Contender) -> None:
+        self.first, self.second = first, second
+        before, after = _line_up(first, second)
+        self.unmatched = len(first.rows) + len(second.rows) - 2 * len(before)
+        scored = (before["status"] == "ok") & (after["status"] == "ok")
+        if not scored.any():
+            raise BadInput(f"No sample is scored in both {_both(first, second)}. Resume the runs first.")
+        self.unscored = int((~scored).sum())
+        self.before, self.after = before.where(scored), after.where(scored)
+        self.changes = self.after.numbers("correct") - self.before.numbers("correct")
+        self.difference = stats.paired(self.changes, self.before.clusters())
+
+    def conclude(self, p_value: float, tests: int) -> Comparison:
+        difference, ids = self.difference, self.after["sample_id"]
+        needed = None if p_value < stats.ALPHA else stats.clusters_needed(difference, tests)
+        return Comparison(
+            first=self.first.label,
+            second=self.second.label,
+            first_accuracy=float(self.before.numbers("correct").mean()),
+            second_accuracy=float(self.after.numbers("correct").mean()),
+            difference=difference.value,
+            low=difference.low,
+            high=difference.high,
+            p_value=p_value,
+            p_value_unadjusted=difference.p_value,
+            test="exact McNemar" if difference.clusters == len(ids) else f"clustered by {self._unit()}",
+            n=len(ids),
+            clusters=difference.clusters,
+            won=int((self.changes > 0).sum()),
+            lost=int((self.changes < 0).sum()),
+            unscored=self.unscored,
+            unmatched=self.unmatched,
+            needed=needed,
+            conclusion=self._sentence(p_value, needed),
+            settings=differences(self.first.settings(), self.second.settings()),
+            won_ids=list(dict.fromkeys(ids[self.changes > 0])),
+            lost_ids=list(dict.fromkeys(ids[self.changes < 0])),
+        )
+
+    def _unit(self) -> str:
+        if self.before.are_conversations:
+            return "profile"
+        if self.before.known("group").any():
+            return "group"
+        return "sample" if self.difference.clusters == len(self.before) else "question"
+
+    def _sentence(self, p_value: float, needed: int | None) -> str:
+        difference, unit = self.difference, self._unit()
+        if not self.changes.any():
+            return f"No difference: both get the same verdict on all {count_of(len(self.changes), 'sample')}."
+        if difference.value == 0:
+            return "No difference: as many samples were won as lost."
+        points = f"{abs(difference.value) * 100:.{1 if abs(difference.value) >= 0.001 else 3}f} points"
+        direction = "higher" if difference.value > 0 else "lower"
+        gap = f"{self.second.label} scores {points} {direction} than {self.first.label}"
+        if needed is None:
+            return f"The difference is real: {gap} ({p_text(p_value)})."
+        if difference.clusters == 1:
+            return f"{gap}, but one {unit} cannot tell that from chance. It would take several."
+        return (
+            f"This could be chance: {gap} ({p_text(p_value)}). It would take about {_round_up(needed):,} "
+            f"{unit}s to tell a gap of that size, and there are {difference.clusters:,}."
+        )
+
+
+def _line_up(first: Contender, second: Contender) -> tuple[Rows, Rows]:
+    """The rows that both have, in one order. Data is judged by these rows, so a subset is no other data."""
+    for contender in (first, second):
+        if not len(contender.rows):
+            raise BadInput(f"{contender.run.folder.location} has no samples yet. Let it run, or resume it.")
+    positions = {key: position for position, key in enumerate(second.pairing_keys())}
+    shared = [
+        (position, positions[key]) for position, key in enumerate(first.pairing_keys()) if key in positions
+    ]
+    if not shared:
+        raise BadInput(
+            f"{_both(first, second)} have no sample in common. Compare runs that are on the same data."
+        )
+    before, after = first.rows.where([at for at, _ in shared]), second.rows.where([at for _, at in shared])
+    for name in _QUESTION:
+        if len(changed := np.flatnonzero(before[name] != after[name])):
+            raise BadInput(
+                f"{_both(first, second)} are on different data: `{name}` differs in {len(changed):,} of "
+                f"{count_of(len(shared), 'shared sample')}, such as {before['sample_id'][changed[0]]!r}. "
+                "Compare runs that are on the same data."
+            )
+    return before, after
+
+
+def _both(first: Contender, second: Contender) -> str:
+    if first.run is second.run:
+        return f"{first.label} and {second.label}"
+    return f"{first.run.folder.location} and {second.run.folder.location}"
+
+
+def _round_up(count: int) -> int:
+    """To two significant digits."""
+    step = 10 ** max(0, len(str(count)) - 2)
+    return int(math.ceil(count / step) * step)

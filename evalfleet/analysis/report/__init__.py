@@ -1,0 +1,95 @@
+"""Self-contained HTML pages: a report on some runs, and an index of runs."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from evalfleet import __version__
+from evalfleet.analysis import figures
+from evalfleet.analysis.contenders import contenders_of, run_labels
+from evalfleet.analysis.report import sections
+from evalfleet.analysis.report.browser import browser_data
+from evalfleet.analysis.rows import Rows
+from evalfleet.analysis.runs import Location, StoredRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexEntry:
+    id: str
+    task: str
+    model: str | None
+    status: str
+    done: int
+    total: int | None
+    score: dict[str, float | None] | None
+    """A summary's `metrics.accuracy`."""
+    link: str | None
+
+
+def render_report(locations: Sequence[Location]) -> str:
+    runs = [StoredRun.open(location) for location in locations]
+    loaded = [run.load() for run in runs]
+    by_run = contenders_of(runs, [Rows(samples) for _, samples in loaded])
+    contenders = [contender for own in by_run for contender in own]
+    summaries = dict(zip(run_labels(runs), (summary for summary, _ in loaded), strict=True))
+    comparisons, refusals = sections.comparisons(by_run)
+    return _render(
+        "report.html",
+        script=_asset("browser.js"),
+        tasks=list(dict.fromkeys(run.spec.task for run in runs)),
+        summaries=summaries,
+        contenders=contenders,
+        scores=sections.scores(contenders),
+        comparisons=comparisons,
+        refusals=refusals,
+        breakdowns=sections.breakdowns(contenders),
+        conversations=sections.conversations(by_run, list(summaries.values())),
+        distributions=list(sections.distributions(contenders)),
+        facts=sections.facts(list(summaries.values())),
+        settings=sections.settings(runs),
+        data=browser_data(contenders),
+    )
+
+
+def render_index(entries: Sequence[IndexEntry]) -> str:
+    return _render("index.html", entries=entries)
+
+
+def _render(template: str, script: str = "", **content: Any) -> str:
+    style = _asset("style.css")
+    # Only our own style and script may apply, and nothing may be fetched or sent.
+    policy = (
+        f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+        f"style-src {_hash(style)}; script-src {_hash(script)}"
+    )
+    page = _templates().get_template(template).render(style=style, script=script, policy=policy, **content)
+    # A path that is not UTF-8 holds surrogates, which no encoding of the page could carry.
+    return page.encode(errors="replace").decode()
+
+
+def _asset(name: str) -> str:
+    return (files(__name__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["version"] = __version__
+    templates.filters |= {"figure": figures.figure, "count_of": figures.count_of, "p_text": figures.p_text}
+    return templates

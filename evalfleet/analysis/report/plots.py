@@ -1,0 +1,136 @@
+"""The geometry of the plots, in percent of their size so that they fit any width. plots.html draws them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalfleet.analysis.figures import figure
+from evalfleet.analysis.stats import Array, Estimate
+
+_BINS = 32
+
+
+@dataclass(frozen=True)
+class Axis:
+    ticks: list[float]
+    form: str
+    low: float
+    high: float
+
+    @classmethod
+    def covering(cls, values: Iterable[float | None], form: str = ",g", least_step: float = 0.0) -> "Axis":
+        """Round ticks from zero to beyond every value."""
+        known = [0.0, *(value for value in values if value is not None)]
+        rough = max((max(known) - min(known)) / 5, least_step) or 0.2
+        scale = 10 ** math.floor(math.log10(rough))
+        step = next(scale * factor for factor in (1, 2, 5, 10) if scale * factor >= rough * 0.999)
+        first, last = math.floor(min(known) / step + 1e-9), math.ceil(max(known) / step - 1e-9)
+        ticks = [round(index * step, 12) for index in range(first, max(last, first + 1) + 1)]
+        return cls(ticks, form, ticks[0], ticks[-1])
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def down(self, value: float) -> float:
+        """From the top, for an upright axis."""
+        return round(100 - self.at(value), 2)
+
+    def label(self, value: float) -> str:
+        return figure(value, self.form) if value else "0"
+
+
+SHARES = Axis([0, 0.25, 0.5, 0.75, 1], ".0%", 0, 1)
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A score with its interval."""
+
+    label: str
+    series: int
+    estimate: Estimate
+    n: int
+
+
+@dataclass(frozen=True)
+class Line:
+    series: int
+    path: str
+    area: str
+    marks: list[tuple[float, float, str]]
+    """Across, down, and what hovering says."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_title: str
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    legend: dict[int, str]
+
+
+def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Mapping[int, str]) -> Plot:
+    """Outlines on shared bins. A few far values would flatten the rest, so they join the last bin."""
+    every = np.concatenate(list(values.values()))
+    whole = bool(np.all(every == every.round()))
+    x = Axis.covering([float(np.quantile(every, 0.995, method="higher"))], least_step=float(whole))
+    if whole:
+        # Bins that hold unequal numbers of integers would show a comb that is not in the data.
+        width = next(
+            width for width in range(math.ceil(x.high / _BINS), int(x.high) + 1) if not x.high % width
+        )
+        edges = np.arange(0, x.high + 1, width) if width > 1 else np.arange(-0.5, x.high + 1)
+        x = Axis(x.ticks, x.form, edges[0], edges[-1])
+    else:
+        edges = np.linspace(0, x.high, _BINS + 1)
+    shares = {at: np.histogram(own.clip(0, x.high), edges)[0] / len(own) for at, own in values.items()}
+    y = Axis.covering((own.max() for own in shares.values()), ".0%", least_step=0.01)
+    lines = []
+    for series, heights in shares.items():
+        steps = (f"V{y.down(height)}H{x.at(edge)}" for height, edge in zip(heights, edges[1:], strict=True))
+        path = f"M0,100{''.join(steps)}V100"
+        lines.append(Line(series, path, path, []))
+    medians = {at: f"{labels[at]}: median {_rounded(float(np.median(own)))}" for at, own in values.items()}
+    return Plot(title, x_title, x, y, lines, medians)
+
+
+def curves(
+    title: str, form: str, points: Mapping[int, Mapping[int, Estimate]], labels: Mapping[int, str]
+) -> Plot:
+    """Estimates by session, with their intervals as bands."""
+    last = max(session for own in points.values() for session in own)
+    step = int(Axis.covering([last], least_step=1).ticks[1])
+    x = Axis(
+        [*range(1, last + 1, step)] if step < 5 else [1, *range(step, last + 1, step)], "g", 0.7, last + 0.3
+    )
+    bounds = (bound for own in points.values() for estimate in own.values() for bound in estimate)
+    y = SHARES if form.endswith("%") else Axis.covering(bounds)
+    lines = []
+    for series, own in points.items():
+        low, middle, high = (
+            [
+                (x.at(at), y.down(value))
+                for at, estimate in own.items()
+                if (value := estimate[part]) is not None
+            ]
+            for part in (1, 0, 2)
+        )
+        marks = [
+            (x.at(at), y.down(value), f"{labels[series]}, session {at}: {figure(value, form)}")
+            for at, (value, _, _) in own.items()
+            if value is not None
+        ]
+        lines.append(Line(series, _path(middle), _path(low + high[::-1]), marks))
+    return Plot(title, "session", x, y, lines, {series: labels[series] for series in points})
+
+
+def _path(points: list[tuple[float, float]]) -> str:
+    return "".join(f"{'L' if index else 'M'}{x},{y}" for index, (x, y) in enumerate(points))
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,96 @@
+"""Stored rows as numpy columns.
+
+pyarrow's own filtering, grouping and numpy conversion import pyarrow.compute or pandas, which would take
+longer than a whole summary.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalfleet.analysis.stats import Array
+
+_SLICE = 4096
+
+
+class Rows:
+    """Columns are converted on first use. One that the table lacks is all None."""
+
+    def __init__(self, table: pa.Table | None) -> None:
+        self._table = table
+        self._columns: dict[str, Array] = {}
+        self.indices = np.arange(0 if table is None else table.num_rows)
+        """Where these rows are in the table."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._columns:
+            self._columns[name] = self._convert(name)
+        return self._columns[name].take(self.indices)
+
+    def has(self, name: str) -> bool:
+        return self._table is not None and name in self._table.schema.names
+
+    def known(self, name: str) -> Array:
+        return np.fromiter((value is not None for value in self[name]), bool, len(self))
+
+    def numbers(self, name: str) -> Array:
+        """Nulls become NaN."""
+        return self[name].astype(float)
+
+    def where(self, selection: Array | list[int]) -> "Rows":
+        """By a mask or by positions."""
+        rows = Rows(None)
+        rows._table, rows._columns, rows.indices = self._table, self._columns, self.indices[selection]
+        return rows
+
+    def split(self, *names: str) -> dict[tuple[Any, ...], "Rows"]:
+        """By the values of these columns, in natural order."""
+        positions: dict[tuple[Any, ...], list[int]] = {}
+        for position, key in enumerate(zip(*(self[name] for name in names), strict=True)):
+            positions.setdefault(key, []).append(position)
+        return {key: self.where(positions[key]) for key in sorted(positions, key=natural_order)}
+
+    @property
+    def scored(self) -> "Rows":
+        return self.where(self["status"] == "ok")
+
+    @property
+    def generated(self) -> "Rows":
+        return self.where(self["status"] != "error")
+
+    @property
+    def are_conversations(self) -> bool:
+        return all(map(self.has, ("profile_id", "method", "dataset", "session_index")))
+
+    def clusters(self) -> Array:
+        """Rows with one label are not independent: a profile's, a group's, or a question's repeats."""
+        if self.are_conversations:
+            return self["profile_id"]
+        if not (self["repeat"].any() or self.known("group").any()):
+            return self.indices
+        pairs = zip(self["sample_id"], self["group"], strict=True)
+        # A tuple keeps a group apart from a sample of the same name.
+        return np.fromiter((name if group is None else (group,) for name, group in pairs), object, len(self))
+
+    def _convert(self, name: str) -> Array:
+        if self._table is None or not self.has(name):
+            return np.full(0 if self._table is None else self._table.num_rows, None)
+        column = self._table.column(name)
+        slices = (column.slice(start, _SLICE).to_pylist() for start in range(0, len(column), _SLICE))
+        values = (value for part in slices for value in part)
+        if pa.types.is_string(column.type):
+            # One object for each distinct text keeps a large run small.
+            seen: dict[str, str] = {}
+            values = (seen.setdefault(value, value) for value in values)
+        return np.fromiter(values, object, len(column))
+
+
+def natural_order(key: Any) -> list[Any]:
+    """Sorts "level 2" before "level 10"."""
+    pieces = re.split(r"([0-9]{1,18})", str(key))
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

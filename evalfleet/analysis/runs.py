@@ -1,0 +1,130 @@
+"""Opening stored runs, finished or not. Needs neither Ray nor the task's code."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from evalfleet.analysis.rows import Rows
+from evalfleet.analysis.summary import Summary, summarize, summarize_rows
+from evalfleet.errors import BadInput
+from evalfleet.store import layout
+from evalfleet.store.folder import Folder
+from evalfleet.store.schema import schema_with
+from evalfleet.store.spec import RunSpec
+
+Location = str | os.PathLike[str]
+
+
+class LoadedRun(NamedTuple):
+    summary: Summary
+    """As in `summary.json`."""
+    samples: pa.Table
+    """One row for each sample and repeat."""
+
+
+def load_run(path: Location) -> LoadedRun:
+    """Reads a run from a folder or an s3:// address. It may be live or partial."""
+    return StoredRun.open(path).load()
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Folder
+    spec: RunSpec
+
+    @classmethod
+    def open(cls, location: Location) -> "StoredRun":
+        folder = Folder(location)
+        with _reading(folder):
+            if spec := layout.read_spec(folder):
+                return cls(folder, spec)
+        raise BadInput(
+            f"There is no run in {folder.location}: it has no {layout.SPEC}. "
+            "Give a run's --output-dir; `evalfleet ls DIR` lists the runs in a folder."
+        )
+
+    @property
+    def name(self) -> str:
+        return self.folder.path("").rstrip("/").rpartition("/")[2]
+
+    def settings(self) -> dict[str, Any]:
+        """Whatever can change a score."""
+        spec = self.spec
+        return dict(_flatten({"task": spec.task} | spec.generation_settings | spec.verdict_settings))
+
+    def summary(self) -> Summary:
+        with _reading(self.folder):
+            return self._final_summary() or summarize(
+                self.folder, self.spec, layout.read_progress(self.folder), self._status()
+            )
+
+    def samples(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Columns that the run lacks are left out."""
+        with _reading(self.folder):
+            table = layout.read_samples(self.folder, columns)
+        if table is not None:
+            return table
+        empty = schema_with({}).empty_table()
+        return empty if columns is None else empty.select([c for c in columns if c in empty.schema.names])
+
+    def load(self) -> LoadedRun:
+        """A live run's summary is of the very rows that come with it."""
+        with _reading(self.folder):
+            summary, status = self._final_summary(), self._status()
+            samples = self.samples()
+            progress = layout.read_progress(self.folder)
+        return LoadedRun(summary or summarize_rows(Rows(samples), self.spec, progress, status), samples)
+
+    def _final_summary(self) -> Summary | None:
+        """Only a run that has ended has one. If it is damaged, the rows still say what it said."""
+        try:
+            summary = json.loads(self.folder.read(layout.SUMMARY) or b"null")
+        except ValueError:
+            return None
+        return summary if isinstance(summary, dict) and {"status", "n", "metrics"} <= summary.keys() else None
+
+    def _status(self) -> str:
+        from evalfleet.store.lease import is_live
+
+        return "running" if is_live(self.folder) else "incomplete"
+
+
+def find_runs(location: Location, depth: int = 3) -> list[Folder]:
+    """The folder itself if it is a run, or else the runs under it."""
+    folder = Folder(location)
+    with _reading(folder):
+        return list(_runs_under(folder, depth))
+
+
+def _runs_under(folder: Folder, depth: int) -> Iterator[Folder]:
+    try:
+        names = folder.names()
+    except (NotADirectoryError, PermissionError):
+        return
+    if layout.SPEC in names:
+        yield folder
+    elif depth:
+        for name in names:
+            if not name.startswith("."):
+                yield from _runs_under(folder.child(name), depth - 1)
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+@contextmanager
+def _reading(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot read {folder.location}: {error}") from None

@@ -1,0 +1,1 @@
+"""Calling a model: where it lives, the wire format, retries and prices."""

@@ -1,0 +1,99 @@
+"""What a run has spent, against its hard budget."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from evalfleet.errors import Halt
+from evalfleet.models import Generation, Model, Request
+from evalfleet.store.spec import Usage
+
+_SHARE_AT_RISK = 0.2
+"""Calls that are open when a run is killed count at their worst case, so they may hold only this much."""
+
+
+class Ledger:
+    """A `Budget`. A reservation is saved before its call is made, so a crash can only overcount."""
+
+    def __init__(
+        self, limit: float | None, spent: float = 0.0, save: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self._limit = limit
+        self._spent = spent
+        self._save = save
+        self._open: list[float] = []
+        self._queue = asyncio.Lock()
+        self._settled = asyncio.Event()
+
+    @property
+    def committed(self) -> float:
+        return self._spent + sum(self._open)
+
+    async def reserve(self, usd: float) -> None:
+        if self._limit is None:
+            return
+        async with self._queue:
+            while not self._has_room_for(usd, self._limit):
+                if not self._open:
+                    raise Halt(
+                        f"The budget is spent: ${self._spent:.4f} of ${self._limit:g} is used, and the next "
+                        f"call could cost ${usd:.4f}. Raise --max-cost to go on."
+                    )
+                self._settled.clear()
+                await self._settled.wait()
+            self._open.append(usd)
+        try:
+            if self._save:
+                await asyncio.shield(self._save())
+        except BaseException:
+            self.settle(usd, 0.0)
+            raise
+
+    def _has_room_for(self, usd: float, limit: float) -> bool:
+        at_risk = sum(self._open) + usd
+        return self._spent + at_risk <= limit and (not self._open or at_risk <= _SHARE_AT_RISK * limit)
+
+    def settle(self, reserved: float, spent: float) -> None:
+        if reserved in self._open:
+            self._open.remove(reserved)
+        self._spent += spent
+        self._settled.set()
+
+
+@dataclass(slots=True)
+class Tally:
+    """`Usage` without pydantic's cost for each assignment: it is added to on every call."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float | None = None
+
+    def add_to(self, usage: Usage) -> None:
+        usage.calls += self.calls
+        usage.prompt_tokens += self.prompt_tokens
+        usage.completion_tokens += self.completion_tokens
+        if self.cost_usd is not None:
+            usage.cost_usd = (usage.cost_usd or 0.0) + self.cost_usd
+
+
+class Metered:
+    """A model that counts what it uses."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._tally = Tally()
+
+    async def generate(self, request: Request) -> Generation:
+        generation = await self._model.generate(request)
+        tally = self._tally
+        tally.calls += 1
+        tally.prompt_tokens += generation.prompt_tokens
+        tally.completion_tokens += generation.completion_tokens
+        if generation.cost_usd is not None:
+            tally.cost_usd = (tally.cost_usd or 0.0) + generation.cost_usd
+        return generation
+
+    def take_tally(self) -> Tally:
+        tally, self._tally = self._tally, Tally()
+        return tally

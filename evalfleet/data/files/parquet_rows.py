@@ -1,0 +1,71 @@
+"""Parquet, and the Arrow batches that a hub dataset is made of."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalfleet.data.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, too_deep, too_long, too_wide
+from evalfleet.data.files.row import Row
+from evalfleet.data.files.values import Unreadable, characters, is_blank, nests_too_deep, typed_number
+from evalfleet.errors import BadInput
+
+BATCH_ROWS = 256
+
+
+def read_parquet(file: BinaryIO, source: str) -> Iterator[Row]:
+    try:
+        yield from rows_of_batches(pq.ParquetFile(file).iter_batches(BATCH_ROWS, use_threads=False), source)
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise BadInput(f"{source}: a damaged or cut-short Parquet file ({str(error).strip()}).") from None
+
+
+def rows_of_batches(batches: Iterable[Any], source: str) -> Iterator[Row]:
+    number = 0
+    for batch in batches:
+        names = batch.schema.names
+        if len(names) > MAX_COLUMNS:
+            raise too_wide(source)
+        if len(set(names)) < len(names):
+            raise BadInput(f"{source}: two columns are named {Counter(names).most_common(1)[0][0]!r}.")
+        for values in zip(*map(_values, batch.columns), strict=True):
+            number += 1
+            where = f"{source}, row {number}"
+            cells = {name: _plain(value) for name, value in zip(names, values, strict=True)}
+            if nests_too_deep(cells):
+                raise too_deep(where)
+            if characters(cells) > MAX_ROW_CHARACTERS:
+                raise too_long(where)
+            if not all(map(is_blank, values)):
+                yield Row(cells, where)
+
+
+def _values(column: Any) -> list[Any]:
+    if pa.types.is_float32(column.type):
+        # Widened as it is, 0.1 would become 0.10000000149011612.
+        column = column.cast(pa.string()).cast(pa.float64())
+    return list(column.to_pylist())
+
+
+def _plain(value: Any) -> Any:
+    """In the types that JSON gives."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return None if math.isnan(value) else value
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Decimal):
+        return typed_number(format(value, "f"))
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return Unreadable(f"<{len(value)} bytes>", "holds binary data. Expected text.")
+    return str(value)

@@ -1,0 +1,80 @@
+"""What a cell can hold, and its spelling as text and as JSON."""
+
+import json
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from evalfleet.data.files.limits import MAX_NESTING
+
+
+class TypedNumber(float):
+    """A number that remembers its spelling: 1.50, 1e3, 007, 50%."""
+
+    typed: str
+
+    def __str__(self) -> str:
+        return self.typed
+
+
+def typed_number(typed: str, value: float | None = None) -> TypedNumber:
+    number = TypedNumber(typed if value is None else value)
+    number.typed = typed
+    return number
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A cell whose content is lost or in doubt. It is an error only in a column that is used."""
+
+    shown: str
+    cause: str
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str | TypedNumber):
+        return str(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        # A binary number has no spelling, so it gets the plainest: 18 and 0.00001, not 18.0 and 1e-05.
+        return format(Decimal(repr(value)), "f").removesuffix(".0")
+    if isinstance(value, list | dict):
+        return json.dumps(as_json(value), ensure_ascii=False)
+    return str(value)
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: as_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    return value.shown if isinstance(value, Unreadable) else value
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and (not value or value.isspace()))
+
+
+def nests_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, list | dict)]
+        if not containers:
+            return False
+        level = [inner for item in containers for inner in (item.values() if type(item) is dict else item)]
+    return True
+
+
+def characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 1
+
+
+def excerpt(text: str) -> str:
+    """Enough of a user's text to recognise it in a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")

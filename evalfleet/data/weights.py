@@ -1,0 +1,260 @@
+"""Which model a name stands for, and what is wrong with it that can be known before any weights load."""
+
+import json
+import os
+import queue
+import re
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from evalfleet.calls.serving import OnCluster
+from evalfleet.errors import BadInput
+from evalfleet.models import Prompt
+from evalfleet.system.file_digest import digest_files
+from evalfleet.system.paths import user_path
+
+HUB_DEADLINE_S = 20.0
+
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+# What an engine reads. Optimiser state, logs and notes beside them are no part of the model.
+_MODEL_FILES = (
+    *_WEIGHTS,
+    *("*config.json", "*.index.json", "params.json", "configuration_*.py", "modeling_*.py"),
+    *("tokeniz*", "*tokens*.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "tekken.json"),
+    "chat_template.*",
+)
+_WRITES_NO_TEXT = re.compile(
+    r"For(MaskedLM|\w+Classification|QuestionAnswering|CTC|ObjectDetection)$|(Bert|Roberta|MPNet)Model$"
+)
+_CONTEXT_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_sequence_length",
+)
+
+
+def identify(choice: OnCluster) -> dict[str, str]:
+    """`name` and `revision`, the hub commit; or for a folder its full path and `files`, a content digest."""
+    if _is_local(choice.name):
+        return _identify_folder(user_path(choice.name).resolve(), choice.revision)
+    config = _hub_file(choice, "config.json")
+    _check_writes_text(choice.name, _read_config(config))
+    return {"name": choice.name, "revision": config.parent.name}
+
+
+def check_context(choice: OnCluster, prompts: Iterable[Prompt], max_tokens: int) -> None:
+    """Raises `BadInput` if a prompt surely cannot fit. The engine catches what cannot be known here."""
+    config = _optional_file(choice, "config.json")
+    own_context = context_length(_read_config(config)) if config else None
+    if "hf_overrides" in choice.engine_args:
+        own_context = None
+    context = choice.engine_args.get("max_model_len", choice.max_model_len) or own_context
+    if not isinstance(context, int) or context < 1:
+        return
+    if max_tokens >= context:
+        raise BadInput(
+            f"--max-tokens {max_tokens} leaves no room for a prompt in the context of {context} tokens. "
+            "Lower --max-tokens, or raise --max-model-len if the model allows it."
+        )
+    room = context - max_tokens
+    # No token is shorter than a byte, so most runs never load the tokenizer.
+    long_prompts = [texts for texts in map(_kept_texts, prompts) if _size(texts) > room]
+    tokenizer = _tokenizer(choice) if long_prompts else None
+    if tokenizer is None:
+        return
+    long_prompts.sort(key=_size, reverse=True)
+    for start in range(0, len(long_prompts), 256):
+        if (tokens := _longest(tokenizer, long_prompts[start : start + 256])) > room:
+            raise BadInput(overflow_message(tokens, max_tokens, context))
+
+
+def overflow_message(prompt_tokens: int, max_tokens: int, context: int) -> str:
+    return (
+        f"A prompt of {prompt_tokens} tokens and a reply of up to {max_tokens} do not fit the model's "
+        f"context of {context} tokens. Lower --max-tokens, shorten the prompt (fewer --num-shots), "
+        "or raise --max-model-len if the model allows it."
+    )
+
+
+def context_length(config: dict[str, Any]) -> int | None:
+    """The longest context that a `config.json` allows, where it names one."""
+    config = config.get("text_config") or config
+    length = next((config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)), None)
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if (
+        length
+        and rope.get("factor")
+        and rope.get("rope_type", rope.get("type")) not in ("llama3", "longrope")
+    ):
+        return max(length, int(rope.get("original_max_position_embeddings", length) * rope["factor"]))
+    return length
+
+
+def _is_local(name: str) -> bool:
+    return name.startswith((".", "/", "~")) or name.count("/") > 1 or os.path.exists(name)  # noqa: PTH110
+
+
+def _identify_folder(folder: Path, revision: str | None) -> dict[str, str]:
+    cure = "Give --model-path a folder written by `save_pretrained`, or a hub name."
+    try:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. {cure}")
+        if revision:
+            raise BadInput(f"--revision picks a commit on the hub, and {folder} is a folder. Leave it out.")
+        if not (folder / "config.json").exists():
+            if (folder / "adapter_config.json").exists():
+                raise BadInput(f"{folder} holds only an adapter. Merge it into its base model first.")
+            raise BadInput(f"{folder} has no config.json, so it is not a model. {cure}")
+        _check_writes_text(str(folder), _read_config(folder / "config.json"))
+        if not _matching(folder, _WEIGHTS):
+            raise BadInput(f"{folder} has no weights (*.safetensors). {cure}")
+        _check_shards(folder)
+        return {"name": str(folder), "files": digest_files(_matching(folder, _MODEL_FILES))}
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror}. {cure}") from None
+
+
+def _check_shards(folder: Path) -> None:
+    """A checkpoint that is still being written or copied lacks some."""
+    try:
+        shards = set(
+            json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
+        )
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return
+    missing = sorted(shard for shard in shards if not (folder / shard).exists())
+    # A single file is read in preference to the index, which an earlier save may have left.
+    if missing and not (folder / "model.safetensors").exists():
+        raise BadInput(f"{folder} lacks {missing[0]}, which its index names. Copy or save the model again.")
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for path in folder.iterdir() if any(map(path.match, patterns)) and not path.is_dir()]
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid JSON ({error}). Save or download the model again.") from None
+    if not isinstance(config, dict) or not (config.get("model_type") or config.get("architectures")):
+        raise BadInput(f"{path} names no model_type. Give --model-path a model in the transformers format.")
+    return config
+
+
+def _check_writes_text(name: str, config: dict[str, Any]) -> None:
+    kind = str((config.get("architectures") or [config.get("model_type")])[0])
+    if config.get("is_encoder_decoder") or _WRITES_NO_TEXT.search(kind):
+        raise BadInput(f"{name} is a {kind}. Give --model-path a decoder-only language model.")
+
+
+def _optional_file(choice: OnCluster, filename: str) -> Path | None:
+    if _is_local(choice.name):
+        path = user_path(choice.name) / filename
+        return path if path.is_file() else None
+    try:
+        return _hub_file(choice, filename)
+    except BadInput:
+        return None
+
+
+def _hub_file(choice: OnCluster, filename: str) -> Path:
+    """The file in the hub's cache, inside the folder named after its commit."""
+    from huggingface_hub import try_to_load_from_cache
+
+    # A thread of its own, because the hub client's timeouts cover neither DNS nor its retries.
+    outcomes: queue.SimpleQueue[Path | Exception] = queue.SimpleQueue()
+    threading.Thread(target=lambda: outcomes.put(_download(choice, filename)), daemon=True).start()
+    try:
+        outcome = outcomes.get(timeout=HUB_DEADLINE_S)
+    except queue.Empty:
+        outcome = TimeoutError(f"no answer in {HUB_DEADLINE_S:g} s")
+    if isinstance(outcome, Path):
+        return outcome
+    if type(outcome).__name__ != "HFValidationError":
+        cached = try_to_load_from_cache(choice.name, filename, revision=choice.revision)
+        if isinstance(cached, str):
+            return Path(cached)
+    raise BadInput(_explain_hub_error(choice, outcome))
+
+
+def _download(choice: OnCluster, filename: str) -> Path | Exception:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    try:
+        if not re.fullmatch("[0-9a-f]{40}", choice.revision or ""):
+            # This fails at once and with the hub's own reason, where a download would keep trying.
+            get_hf_file_metadata(hf_hub_url(choice.name, filename, revision=choice.revision))
+        with disable_progress_bars():
+            return Path(hf_hub_download(choice.name, filename, revision=choice.revision))
+    except Exception as error:
+        return error
+
+
+def _explain_hub_error(choice: OnCluster, error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__ or error
+    name, status = choice.name, getattr(getattr(error, "response", None), "status_code", None)
+    log_in = "set HF_TOKEN on every node (or run `hf auth login`)"
+    if isinstance(error, errors.HFValidationError):
+        return f"{name} is neither a folder nor a hub name such as ORGANISATION/MODEL. Check --model-path."
+    if isinstance(error, errors.GatedRepoError):
+        return f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and {log_in}."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{name} has no revision {choice.revision}. Check --revision."
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"{name} has no config.json. Give --model-path a full model in the transformers format."
+    if status in (401, 403, 404):
+        at = f" at revision {choice.revision}" if choice.revision else ""
+        return (
+            f"{name} is not a folder here, and the hub has no such model{at} or does not let you read it "
+            f"(HTTP {status}). Check --model-path; if the model is gated or private, {log_in}."
+        )
+    cause = f"HTTP {status}" if status else str(error).partition("\n")[0][:120] or type(error).__name__
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        cause = "HF_HUB_OFFLINE is set"
+    return (
+        f"{name} is not in the cache, and the hub cannot be reached ({cause}). "
+        f"Run `hf download {name}` on a machine that shares HF_HOME, or give --model-path a folder."
+    )
+
+
+def _kept_texts(prompt: Prompt) -> list[str]:
+    """The texts that reach the model, whatever its chat template."""
+    if isinstance(prompt, str):
+        return [prompt]
+    return [message["content"].rpartition("</think>")[2].strip() for message in prompt]
+
+
+def _size(texts: list[str]) -> int:
+    return sum(len(text.encode(errors="replace")) for text in texts)
+
+
+def _tokenizer(choice: OnCluster) -> Any:
+    path = None if "tokenizer" in choice.engine_args else _optional_file(choice, "tokenizer.json")
+    try:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception:  # No file, no library, or a file that it cannot read: the engine has the last word.
+        return None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _longest(tokenizer: Any, prompts: list[list[str]]) -> int:
+    """A lower bound on the tokens of the longest prompt. Shots that many share are tokenised once."""
+    texts = list({text for prompt in prompts for text in prompt})
+    encodings = tokenizer.encode_batch_fast(
+        [text.encode(errors="replace").decode() for text in texts], add_special_tokens=False
+    )
+    tokens = dict(zip(texts, map(len, encodings), strict=True))
+    return max(sum(tokens[text] for text in prompt) for prompt in prompts)

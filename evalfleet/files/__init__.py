@@ -1,6 +1,0 @@
-"""The one reader of users' files. What it cannot read as it was typed, it refuses with the line and cause."""
-
-from evalfleet.files.reader import read_rows, read_text
-from evalfleet.files.row import Row
-
-__all__ = ["Row", "read_rows", "read_text"]

@@ -1,0 +1,266 @@
+"""The options that all tasks share. One typed object feeds the flags, the HTTP body and `run.json`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from evalfleet.calls.prices import parse_price, price_of
+from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer
+from evalfleet.options.marks import Mark
+
+DEFAULT_JUDGE_MODEL = "gpt-5.4-mini"
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected an address such as http://localhost:8000/v1")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise ValueError("the address is stored with the run, so it cannot hold a password or a query")
+    return url.rstrip("/")
+
+
+def _check_is_no_path(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise ValueError("expected a name, not a path")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+Name = Annotated[str, Field(min_length=1)]
+InnerName = Annotated[Name, AfterValidator(_check_is_no_path)]
+"""Such as a branch or a split, which libraries join to a folder's path."""
+Count = Annotated[int, Field(ge=1, le=2**31)]
+Positive = Annotated[float, Field(gt=0)]
+GraderName = Literal["number", "math", "choice", "exact", "llm", "math+llm"]
+
+_OPERATIONAL = Mark.OPERATIONAL
+
+
+class Settings(BaseModel):
+    """Typed arguments, whose attribute docstrings are their help."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+
+class EngineOptions(Settings):
+    """Models served on the cluster"""
+
+    engine: Annotated[Literal["auto", "vllm", "transformers"], _OPERATIONAL] = "auto"
+    """`auto` is vLLM on a cluster with GPUs, and transformers without."""
+    replicas: Annotated[int, Field(ge=1, le=1024), _OPERATIONAL] = 1
+    """Copies of the model, each on its own GPUs."""
+    accelerator: Annotated[list[Name], _OPERATIONAL] = []
+    """GPU types that replicas may use, such as A100 H100. Unset means any GPU."""
+    tensor_parallel_size: Annotated[Count, _OPERATIONAL] = 1
+    """GPUs that one replica spreads over, on one node."""
+    gpus_per_replica: Annotated[float | None, Field(gt=0, le=1), _OPERATIONAL] = None
+    """A fraction of a GPU, so that small models share a card."""
+    gpu_memory_utilization: Annotated[float | None, Field(gt=0, le=1), _OPERATIONAL] = None
+    """The share of a card's memory that a replica takes. Default: 0.9 of its share of the card."""
+    max_model_len: Annotated[Count | None, _OPERATIONAL] = None
+    """Context length in tokens. Default: the model's own."""
+    dtype: Annotated[Literal["auto", "float32", "float16", "bfloat16"], _OPERATIONAL] = "auto"
+    """Precision of the weights."""
+    trust_remote_code: Annotated[bool, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = False
+    """Run the Python code that comes with the model."""
+    engine_arg: Annotated[list[str], _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = []
+    """Any other engine argument, as NAME=VALUE. A value is read as JSON if it is JSON."""
+    request_timeout: Annotated[Positive, _OPERATIONAL] = 600
+    """Seconds before a call to any model is given up and tried again."""
+
+    @field_validator("accelerator")
+    @classmethod
+    def _split_commas(cls, values: list[str]) -> list[str]:
+        return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+    @field_validator("engine_arg")
+    @classmethod
+    def _check_engine_args(cls, values: list[str]) -> list[str]:
+        for name, _ in map(_parse_engine_arg, values):
+            if name in ("hf_token", "token", "api_key"):
+                raise ValueError(f"{name} would be stored with the run. Set HF_TOKEN on the nodes instead")
+        return values
+
+    def on_cluster(self, name: str, revision: str | None = None) -> OnCluster:
+        return OnCluster(
+            name=name,
+            revision=revision,
+            engine=self.engine,
+            replicas=self.replicas,
+            accelerators=tuple(self.accelerator),
+            tensor_parallel_size=self.tensor_parallel_size,
+            gpus_per_replica=self.gpus_per_replica,
+            gpu_memory_utilization=self.gpu_memory_utilization,
+            max_model_len=self.max_model_len,
+            dtype=self.dtype,
+            trust_remote_code=self.trust_remote_code,
+            engine_args=dict(map(_parse_engine_arg, self.engine_arg)),
+            request_timeout=self.request_timeout,
+        )
+
+
+def _parse_engine_arg(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    if not (name and equals):
+        raise ValueError("expected NAME=VALUE")
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        value = text
+    return name.lstrip("-").replace("-", "_"), value
+
+
+class GraderOptions(EngineOptions):
+    """Grading"""
+
+    grader: Annotated[GraderName | None, Mark.VERDICTS] = None
+    """Default: the task's own. `math+llm` asks the judge only about answers that the rules reject."""
+    rubric: Annotated[Path | None, Mark.VERDICTS] = None
+    """A text file that tells the judge what counts as correct."""
+    judge_model: Annotated[Name | None, _OPERATIONAL] = None
+    """The judge's name at its API. Default: gpt-5.4-mini."""
+    judge_base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
+    """The judge's API. Default: OPENAI_BASE_URL, or else OpenAI. Its key is OPENAI_API_KEY."""
+    judge_model_path: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
+    """Serve this model on the cluster as the judge, in place of an API."""
+    judge_max_tokens: Annotated[Count, Mark.VERDICTS] = 2048
+    """Tokens that one verdict may take, reasoning included."""
+    judge_rpm: Annotated[Positive | None, _OPERATIONAL] = None
+    """Requests a minute that the judge's API allows. Default: learned from its headers."""
+    judge_tpm: Annotated[Positive | None, _OPERATIONAL] = None
+    """Tokens a minute that the judge's API allows. Default: learned from its headers."""
+    max_cost: Annotated[Positive | None, _OPERATIONAL] = None
+    """A hard budget in US dollars for outside APIs, across resumes."""
+    price: Annotated[list[str], _OPERATIONAL] = []
+    """MODEL=PROMPT,COMPLETION in US dollars per million tokens."""
+
+    @field_validator("price")
+    @classmethod
+    def _check_prices(cls, values: list[str]) -> list[str]:
+        for value in values:
+            parse_price(value)
+        return values
+
+    @model_validator(mode="after")
+    def _check_one_judge(self) -> Self:
+        if self.judge_model_path and (self.judge_model or self.judge_base_url):
+            raise ValueError("give either --judge-model-path or --judge-model and --judge-base-url")
+        return self
+
+    def on_api(
+        self, name: str, base_url: str | None, rpm: float | None, tpm: float | None, key: str | None = None
+    ) -> OnApi:
+        return OnApi(
+            name=name,
+            base_url=base_url,
+            api_key_env=key or "OPENAI_API_KEY",
+            rpm=rpm,
+            tpm=tpm,
+            price=price_of(name, self.price),
+            request_timeout=self.request_timeout,
+        )
+
+    def judge(self) -> ModelChoice:
+        if self.judge_model_path:
+            return self.on_cluster(self.judge_model_path)
+        name = self.judge_model or DEFAULT_JUDGE_MODEL
+        return self.on_api(name, self.judge_base_url, self.judge_rpm, self.judge_tpm)
+
+
+class RunOptions(GraderOptions):
+    """The model under test, and the run"""
+
+    model_path: Annotated[Name, _OPERATIONAL, Mark.MODEL_PATH] = "meta-llama/Meta-Llama-3.1-8B-Instruct"
+    """A hub name or a folder. With --base-url, the model's name on that server."""
+    revision: Annotated[InnerName | None, _OPERATIONAL] = None
+    """The model's branch, tag or commit on the hub."""
+    base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
+    """Evaluate this OpenAI-compatible server, and serve nothing."""
+    api_key_env: Annotated[Name | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
+    """The name of the variable that holds that server's key. With --rpm or --tpm, OPENAI_API_KEY if unset."""
+    wait_timeout: Annotated[Positive, _OPERATIONAL] = 600
+    """Seconds to wait for that server to become healthy."""
+    rpm: Annotated[Positive | None, _OPERATIONAL] = None
+    """Requests a minute that a hosted --base-url allows."""
+    tpm: Annotated[Positive | None, _OPERATIONAL] = None
+    """Tokens a minute that a hosted --base-url allows."""
+    max_tokens: Count = 512
+    """New tokens in one reply."""
+    temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
+    """0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Nucleus sampling."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Each sample and repeat derives its own seed from this one."""
+    concurrency: Annotated[int | None, Field(ge=1, le=100_000), _OPERATIONAL] = None
+    """Samples in flight over the whole run. Default: 256 for each replica."""
+    output_dir: Annotated[Name | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
+    """The run's folder, or an s3:// address. Default: one under EVALFLEET_RESULTS_DIR."""
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _check_variable_name(cls, name: str | None) -> str | None:
+        if name and not name.isidentifier():
+            raise ValueError("expected the name of an environment variable, not the key itself")
+        return name
+
+    def model(self) -> ModelChoice:
+        if self.base_url and (self.rpm or self.tpm):
+            return self.on_api(self.model_path, self.base_url, self.rpm, self.tpm, self.api_key_env)
+        return (
+            self.on_server(self.base_url)
+            if self.base_url
+            else self.on_cluster(self.model_path, self.revision)
+        )
+
+    def on_server(self, base_url: str) -> OnServer:
+        return OnServer(
+            name=self.model_path if "model_path" in self.model_fields_set else None,
+            base_url=base_url,
+            api_key_env=self.api_key_env,
+            wait_timeout=self.wait_timeout,
+            request_timeout=self.request_timeout,
+        )
+
+    @model_validator(mode="after")
+    def _check_limits_have_a_server(self) -> Self:
+        if (self.rpm or self.tpm) and not self.base_url:
+            raise ValueError("--rpm and --tpm limit a hosted model, so they need --base-url")
+        if (self.rpm or self.tpm) and "model_path" not in self.model_fields_set:
+            raise ValueError("--rpm and --tpm limit a hosted model: name it with --model-path")
+        return self
+
+    def in_flight(self) -> int:
+        return self.concurrency or 256 * self.replicas
+
+    def code_references(self) -> dict[str, list[str]]:
+        """By option, the values that name Python code to import. The HTTP API refuses them."""
+        return {}
+
+    def file_references(self) -> dict[str, list[str]]:
+        """By option not typed `Path`, the values that name files. The HTTP API keeps them to its folders."""
+        return {}
+
+
+class Options(RunOptions):
+    """Questions"""
+
+    local_data_path: Path | None = None
+    """Read the questions from this file."""
+    num_questions: Count | Literal["all"] = "all"
+    """Score the first N questions, or `all`."""
+    repeats: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Answers to each question. More than one adds pass@k and a majority vote."""
+    chat: bool = True
+    """Use the model's chat template."""

@@ -1,0 +1,1 @@
+"""Small helpers for paths, processes and text, which know nothing of evaluation."""
