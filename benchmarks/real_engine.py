@@ -18,8 +18,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.timing import ROUNDS, gsm8k_file, run_gsm8k, write_questions
-from cluster.flags import to_flags
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY
+from cluster.terminal.flags import to_flags
 from deployments.engines import start_engine
 from evalfleet import Request
 from tasks.gsm8k import GSM8K, GSM8KOptions

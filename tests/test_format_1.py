@@ -47,7 +47,9 @@ def resume(evalfleet, tmp_path, monkeypatch):
             choice = OnServer(
                 name="m", base_url=server.url, api_key_env=None, wait_timeout=9, request_timeout=60
             )
-            monkeypatch.setattr("cluster.roles.provide", lambda *_: nullcontext(ServerConnector.of(choice)))
+            monkeypatch.setattr(
+                "cluster.run.roles.provide", lambda *_: nullcontext(ServerConnector.of(choice))
+            )
             evalfleet(
                 "run", task, *FLAGS[task], "--base-url", server.url, "--output-dir", task, expect=expect
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import evalfleet
 from cluster.cli import COMMANDS, dispatch
-from cluster.loading import registered_tasks
+from cluster.runtime.loading import registered_tasks
 from tests.support.scripted_jobs import ScriptedApi
 
 PINNED = Path(__file__).with_name("public_surface.json")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
-from cluster.flags import parse_flags
-from cluster.summary_text import one_line, table
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import one_line, table
 from evalfleet.analysis.compare import Comparison, compare
 from evalfleet.analysis.figures import count_of, p_text, setting_text
 from evalfleet.options import Name, Settings

@@ -5,10 +5,10 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from cluster.connect import ray_cluster, running_cluster
-from cluster.console import say
-from cluster.flags import parse_flags
+from cluster.runtime.connect import ray_cluster, running_cluster
 from cluster.service.head import Head, one_command_at_a_time, own_head
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
 from evalfleet.options import Settings
 
 _WIND_DOWN_S = 60

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cluster.flags import parse_flags
+from cluster.terminal.flags import parse_flags
 from evalfleet.data.benchmarks import DATASETS, load_from_hub, local_path
 from evalfleet.data.files import Row
 from evalfleet.errors import BadInput

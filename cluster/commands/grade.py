@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Annotated
 
 from cluster.cli import COMMANDS, EXIT_INCOMPLETE
-from cluster.console import say
-from cluster.flags import parse_flags
-from cluster.grading import open_grading
+from cluster.run.grading import open_grading
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
 from evalfleet.analysis.figures import count_of, figure, with_interval
 from evalfleet.analysis.stats import wilson
 from evalfleet.data.files import Row, read_rows

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from cluster.console import say
-from cluster.flags import parse_flags
-from cluster.results_location import results_dir
-from cluster.summary_text import one_line, table
+from cluster.run.results_location import results_dir
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import one_line, table
 from evalfleet.analysis.figures import dollars, with_interval
 from evalfleet.analysis.runs import StoredRun, find_runs
 from evalfleet.errors import BadInput

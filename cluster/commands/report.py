@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from cluster.flags import parse_flags
-from cluster.summary_text import one_line
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import one_line
 from evalfleet.analysis.report import render_report
 from evalfleet.errors import BadInput
 from evalfleet.options import Name, Settings

@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
 
-from cluster import roles
-from cluster.console import say
-from cluster.driver import close_run
-from cluster.flags import parse_flags
-from cluster.grading import open_grading, read_rubric, verdict_settings
-from cluster.results_location import run_folder
+from cluster.run import roles
+from cluster.run.driver import close_run
+from cluster.run.grading import open_grading, read_rubric, verdict_settings
+from cluster.run.results_location import run_folder
 from cluster.sharding.recorder import Recorder
-from cluster.summary_text import render_summary
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import render_summary
 from evalfleet.analysis.runs import StoredRun
 from evalfleet.errors import BadInput, Halt
 from evalfleet.grading import Answer, Verdict

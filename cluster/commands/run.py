@@ -4,11 +4,11 @@ import inspect
 import shlex
 import sys
 
-from cluster.driver import execute
-from cluster.flags import parse_flags
-from cluster.loading import find_task, registered_tasks
-from cluster.plan import make_plan
-from cluster.summary_text import render_summary
+from cluster.run.driver import execute
+from cluster.run.plan import make_plan
+from cluster.runtime.loading import find_task, registered_tasks
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import render_summary
 from evalfleet.errors import BadInput, Halt
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import numpy as np
 
-from cluster.flags import parse_flags
-from cluster.summary_text import one_line, render_summary
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import one_line, render_summary
 from evalfleet.analysis.figures import count_of
 from evalfleet.analysis.rows import Rows, natural_order
 from evalfleet.analysis.runs import StoredRun

@@ -10,11 +10,11 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from cluster.console import say
-from cluster.flags import parse_flags
-from cluster.loading import find_task, registered_tasks
+from cluster.runtime.loading import find_task, registered_tasks
 from cluster.slurm.options import SlurmOptions
 from cluster.slurm.script import batch_script, sbatch_flags
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
 from evalfleet.errors import BadInput
 
 _EXAMPLE = "evalfleet slurm --gres gpu:1 -- python -m tasks.gsm8k"

@@ -1,11 +1,11 @@
 """Shows the cluster's models, GPUs, API limits and runs, with or without the service."""
 
-from cluster.announcements import announcements
-from cluster.connect import ray_cluster, running_cluster
-from cluster.flags import parse_flags
-from cluster.results_location import results_dir
+from cluster.run.results_location import results_dir
+from cluster.runtime.announcements import announcements
+from cluster.runtime.connect import ray_cluster, running_cluster
 from cluster.service.run_table import run_lines
-from cluster.summary_text import one_line
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import one_line
 from evalfleet.errors import BadInput
 from evalfleet.options import Settings
 from evalfleet.store.folder import Folder

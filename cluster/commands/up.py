@@ -4,12 +4,12 @@ import os
 import signal
 from pathlib import Path
 
-from cluster.connect import ray_cluster, running_cluster
-from cluster.console import say
-from cluster.flags import parse_flags
+from cluster.runtime.connect import ray_cluster, running_cluster
 from cluster.service.head import one_command_at_a_time, own_head, start_head
 from cluster.service.settings import ServiceSettings, UpOptions, settings_from
-from cluster.summary_text import table
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
+from cluster.terminal.summary_text import table
 from deployments.api.catalogue import sole_service_of
 from deployments.api.server import listen
 from evalfleet.errors import BadInput

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster.loading import find_task, registered_tasks
+from cluster.runtime.loading import find_task, registered_tasks
 from cluster.service.settings import ServiceSettings
 from deployments.api.app import make_app
 from deployments.api.catalogue import sole_service_of

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from cluster.connect import ray_temp_dir
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY
-from cluster.processes import kill_families
+from cluster.runtime.connect import ray_temp_dir
+from cluster.runtime.processes import kill_families
 from cluster.service.settings import TOKEN_VARIABLE, ServiceSettings
 from evalfleet.errors import BadInput
 from evalfleet.system.process_id import ProcessId

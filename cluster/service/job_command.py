@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from cluster.flags import to_flags
 from cluster.service.settings import ServiceSettings
+from cluster.terminal.flags import to_flags
 
 # The `evalfleet` script may not be on the node's PATH. -P keeps the working folder's modules out.
 _EVALFLEET = (sys.executable, "-P", "-c", "from cluster.cli import main; main()")

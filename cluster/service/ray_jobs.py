@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import ray
 from ray.job_submission import JobStatus, JobSubmissionClient
 
-from cluster import announcements
+from cluster.runtime import announcements
 from cluster.service.job_command import job_command
 from cluster.service.settings import ServiceSettings
 from deployments.api.jobs import Announcement, JobState

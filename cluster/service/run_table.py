@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cluster.summary_text import table
+from cluster.terminal.summary_text import table
 from deployments.api.adoption import unrecorded_runs
 from deployments.api.catalogue import Catalogue, RunRecord
 from deployments.api.endings import ending_in

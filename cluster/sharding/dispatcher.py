@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from cluster.console import say
 from cluster.sharding.backlog import Backlog
 from cluster.sharding.channel import Address, Channel, listen
 from cluster.sharding.messages import Grant, Job, Report, Stop
 from cluster.sharding.recorder import Recorder
+from cluster.terminal.console import say
 from evalfleet.errors import BadInput, Halt, describe
 from evalfleet.store.records import Key, Record, key_of
 

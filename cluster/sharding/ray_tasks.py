@@ -6,7 +6,7 @@ import pickle
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.loading import local_modules
+from cluster.runtime.loading import local_modules
 from cluster.sharding.channel import Address
 from cluster.sharding.messages import Briefing
 from cluster.sharding.shard import run_shard

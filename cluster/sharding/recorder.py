@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from cluster.console import say
-from cluster.run_metrics import RunMetrics
+from cluster.sharding.metrics import RunMetrics
+from cluster.terminal.console import say
 from evalfleet.calls.ledger import Ledger, Tally
 from evalfleet.errors import BadInput, ContextOverflow, Halt
 from evalfleet.store.records import Key, Record, key_of

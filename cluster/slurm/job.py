@@ -14,12 +14,12 @@ from pathlib import Path
 from dotenv import dotenv_values, find_dotenv
 
 from cluster.cli import EXIT_BAD_INPUT, EXIT_INCOMPLETE
-from cluster.console import say
 from cluster.local_ray import NO_TELEMETRY
-from cluster.processes import POLL_EVERY_S, end_tree
+from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm import allocation
 from cluster.slurm.ray_node import network_settings, ray_node
 from cluster.slurm.workers import ray_workers
+from cluster.terminal.console import say
 from evalfleet.errors import BadInput, Halt
 
 _FLUSH_WITHIN_S = 20

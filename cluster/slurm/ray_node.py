@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from cluster.local_ray import LOOPBACK
-from cluster.processes import POLL_EVERY_S, end_tree
+from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import cpus_here, gpus_here
 from evalfleet.errors import Halt
 

@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from cluster.console import say
-from cluster.processes import POLL_EVERY_S, end_tree
+from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import own_ip_towards
 from cluster.slurm.ray_node import ray_node
+from cluster.terminal.console import say
 from evalfleet.errors import Halt
 
 _JOINED = "evalfleet: joined"

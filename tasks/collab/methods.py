@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from cluster.loading import import_object
+from cluster.runtime.loading import import_object
 from evalfleet.errors import BadInput
 from evalfleet.memory import Ask, Memory
 from evalfleet.models import Message

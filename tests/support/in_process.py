@@ -25,8 +25,8 @@ def evalfleet(capsys):
 
     def command(*arguments, expect=0):
         with (
-            mock.patch("cluster.driver.ray_cluster", nullcontext),
-            mock.patch("cluster.driver.announce"),
+            mock.patch("cluster.run.driver.ray_cluster", nullcontext),
+            mock.patch("cluster.run.driver.announce"),
             mock.patch("cluster.sharding.ray_tasks.RayLauncher", LocalLauncher),
             mock.patch(
                 "cluster.sharding.ray_tasks.slots_per_shard",

@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.flags import parse_flags
+from cluster.terminal.flags import parse_flags
 from evalfleet import BadInput, load_run
 from tasks.custom import Custom, CustomOptions
 from tests.support.dataset_hub import hub_with, point_at

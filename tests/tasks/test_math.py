@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cluster.flags import parse_flags
+from cluster.terminal.flags import parse_flags
 from evalfleet import BadInput, load_run
 from tasks.math import INSTRUCTION, Math, MathOptions, load_problems
 from tests.support.commands import run, task_command

@@ -11,10 +11,10 @@ from dataclasses import asdict
 import psutil
 import pytest
 
-from cluster.flags import parse_flags
 from cluster.service.head import Head, own_head
 from cluster.service.job_command import job_command
 from cluster.service.settings import UpOptions, settings_from
+from cluster.terminal.flags import parse_flags
 from evalfleet.system.process_id import ProcessId
 from tasks.custom import CustomOptions
 from tests.support.ray_cluster import free_port, kill_all

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cluster.flags import parse_flags, to_flags
 from cluster.service.assembly import installed_tasks
+from cluster.terminal.flags import parse_flags, to_flags
 from deployments.api.answers import InvalidFields
 from deployments.api.guard import Guard
 from deployments.api.submissions import given_options, read_body

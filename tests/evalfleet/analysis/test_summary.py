@@ -156,7 +156,7 @@ def test_conversations_by_method_and_dataset(summary_of):
 def test_a_plain_summary_imports_nothing_slow(tmp_path):
     script = """if True:
         import sys
-        from cluster.summary_text import render_summary
+        from cluster.terminal.summary_text import render_summary
         from evalfleet.analysis.runs import StoredRun
         print(render_summary(StoredRun.open(sys.argv[1]).summary(), "here"))
         assert not {"scipy", "pandas", "pyarrow.dataset", "pyarrow.compute", "ray"} & sys.modules.keys()

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from cluster.flags import parse_flags
+from cluster.terminal.flags import parse_flags
 from evalfleet.calls.serving import OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
 from tasks.collab import Collab

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cluster.console import say
+from cluster.terminal.console import say
 from evalfleet.store.spec import Progress
 
 _LINE_EVERY_S = 5

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cluster.console import say
+from cluster.terminal.console import say
 from evalfleet.calls.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
 from evalfleet.system.paths import user_path

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from cluster import roles
-from cluster.connect import ray_cluster
+from cluster.run import roles
+from cluster.runtime.connect import ray_cluster
 from cluster.sharding.recorder import Recorder
 from evalfleet.calls.ledger import Ledger, Metered
 from evalfleet.errors import BadInput, Halt, ModelError, describe

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from cluster.run_metrics import RunMetrics
+from cluster.sharding.metrics import RunMetrics
 from evalfleet.calls.ledger import Tally
 
 

@@ -10,8 +10,8 @@ from importlib import metadata
 from itertools import islice
 from typing import Any
 
-from cluster import roles
-from cluster.grading import read_rubric, verdict_settings
+from cluster.run import roles
+from cluster.run.grading import read_rubric, verdict_settings
 from evalfleet import __version__
 from evalfleet.calls.prices import price_of
 from evalfleet.calls.serving import ModelChoice, OnApi, OnServer

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.flags import parse_flags, to_flags
+from cluster.terminal.flags import parse_flags, to_flags
 from evalfleet.errors import BadInput
 from evalfleet.options import Options
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from cluster.console import say
+from cluster.terminal.console import say
 from evalfleet.store.folder import Folder
 from evalfleet.store.spec import RunSpec
 

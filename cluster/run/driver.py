@@ -8,17 +8,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cluster import roles
-from cluster.announcements import announce
-from cluster.connect import ray_cluster
-from cluster.console import say
-from cluster.plan import Plan
-from cluster.progress_display import progress_display
-from cluster.results_location import run_folder
+from cluster.run import roles
+from cluster.run.plan import Plan
+from cluster.run.results_location import run_folder
+from cluster.runtime.announcements import announce
+from cluster.runtime.connect import ray_cluster
 from cluster.sharding.backlog import Backlog
 from cluster.sharding.dispatcher import Dispatcher
 from cluster.sharding.messages import Briefing
 from cluster.sharding.recorder import Recorder
+from cluster.terminal.console import say
+from cluster.terminal.progress_display import progress_display
 from evalfleet.analysis.summary import summarize
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, Halt

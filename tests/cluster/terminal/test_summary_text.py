@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.summary_text import render_summary
+from cluster.terminal.summary_text import render_summary
 from evalfleet import load_run
 from evalfleet.store.spec import Progress, Usage
 from tests.support.stored_runs import answer, answers, failure, simulated_sessions, store_run

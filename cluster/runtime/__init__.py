@@ -1,0 +1,1 @@
+"""Finding or starting Ray, loading a user's code, and ending processes."""
