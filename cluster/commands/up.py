@@ -10,8 +10,8 @@ from cluster.service.settings import ServiceSettings, UpOptions, settings_from
 from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
 from cluster.terminal.summary_text import table
-from deployments.api.catalogue import sole_service_of
-from deployments.api.server import listen
+from deployments.api.http.server import listen
+from deployments.api.queue.catalogue import sole_service_of
 from evalfleet.errors import BadInput
 from evalfleet.store.folder import Folder
 

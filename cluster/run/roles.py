@@ -51,7 +51,7 @@ def check_reachable(role: Role) -> None:
     if isinstance(role.choice, OnServer):
         _server_models(role.choice)
     elif isinstance(role.choice, OnApi):
-        from judge.api.access import api_access
+        from judge.gateway.access import api_access
 
         api_access(role.choice)
 
@@ -62,7 +62,7 @@ def provide(role: Role, run_id: str) -> AbstractContextManager[Connector]:
 
         return nullcontext(ServerConnector.of(role.choice))
     if isinstance(role.choice, OnApi):
-        from deployments.judge import join_judge
+        from deployments.judge.replica import join_judge
 
         return join_judge(role.choice, run_id)
     from deployments.models.pool import use_model

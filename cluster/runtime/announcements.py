@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from deployments.api.jobs import Announcement
+from deployments.api.queue.jobs import Announcement
 from evalfleet.store.spec import digest
 from evalfleet.task import Task
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from cluster.runtime.loading import find_task, registered_tasks
 from cluster.service.settings import ServiceSettings
-from deployments.api.app import make_app
-from deployments.api.catalogue import sole_service_of
-from deployments.api.guard import Guard
-from deployments.api.jobs import Jobs
-from deployments.api.server import listen, serving
+from deployments.api.http.app import make_app
+from deployments.api.http.server import listen, serving
+from deployments.api.queue.catalogue import sole_service_of
+from deployments.api.queue.guard import Guard
+from deployments.api.queue.jobs import Jobs
+from deployments.api.queue.submissions import Tasks
 from deployments.api.service import Service
-from deployments.api.submissions import Tasks
 from evalfleet.errors import BadInput
 from evalfleet.store.folder import Folder
 

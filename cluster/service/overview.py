@@ -3,7 +3,7 @@
 import ray
 
 from cluster.terminal.summary_text import table
-from deployments.judge import judge_limits
+from deployments.judge.replica import judge_limits
 from deployments.models.apps import ModelApp, model_apps
 from deployments.models.claims import claims_on, idle_seconds
 from deployments.models.placement import ACCELERATOR_LABEL

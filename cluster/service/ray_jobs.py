@@ -9,7 +9,7 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 from cluster.runtime import announcements
 from cluster.service.job_command import job_command
 from cluster.service.settings import ServiceSettings
-from deployments.api.jobs import Announcement, JobState
+from deployments.api.queue.jobs import Announcement, JobState
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from cluster.terminal.summary_text import table
-from deployments.api.adoption import unrecorded_runs
-from deployments.api.catalogue import Catalogue, RunRecord
-from deployments.api.endings import ending_in
-from deployments.api.snapshots import Snapshots
+from deployments.api.queue.adoption import unrecorded_runs
+from deployments.api.queue.catalogue import Catalogue, RunRecord
+from deployments.api.queue.endings import ending_in
+from deployments.api.queue.snapshots import Snapshots
 from evalfleet.analysis.figures import dollars, figure
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from cluster.run.results_location import results_dir
-from deployments.api.access import TokenCheck, is_loopback
+from deployments.api.http.access import TokenCheck, is_loopback
 from evalfleet.calls.serving import read_setting
 from evalfleet.errors import BadInput
 from evalfleet.options import Count, Name, Settings, Url

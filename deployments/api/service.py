@@ -4,14 +4,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from deployments.api.adoption import adopt_stored
-from deployments.api.catalogue import Catalogue
-from deployments.api.guard import Guard
-from deployments.api.jobs import Jobs
-from deployments.api.logs import Logs
-from deployments.api.run_queue import RunQueue
-from deployments.api.scheduler import Scheduler
-from deployments.api.snapshots import Snapshots
+from deployments.api.queue.adoption import adopt_stored
+from deployments.api.queue.catalogue import Catalogue
+from deployments.api.queue.guard import Guard
+from deployments.api.queue.jobs import Jobs
+from deployments.api.queue.logs import Logs
+from deployments.api.queue.run_queue import RunQueue
+from deployments.api.queue.scheduler import Scheduler
+from deployments.api.queue.snapshots import Snapshots
 from evalfleet.store.folder import Folder
 
 _STEP_EVERY_S = 0.5

@@ -10,8 +10,8 @@ from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
 from evalfleet.models import Generation, Request
 
-# By engine: the extra that installs it, and the packages that it imports.
-_REQUIREMENTS = {"vllm": ("vllm", ["vllm"]), "transformers": ("cpu", ["torch", "transformers"])}
+# By engine: its folder, the extra that installs it, and the packages that it imports.
+_ENGINES = {"vllm": ("vllm", "vllm", ["vllm"]), "transformers": ("hf", "cpu", ["torch", "transformers"])}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +42,13 @@ class Engine(Protocol):
 
 async def start_engine(choice: OnCluster) -> Engine:
     """Loads the model off the event loop. Raises `BadInput` if another attempt would not help."""
-    extra, packages = _REQUIREMENTS[choice.engine]
+    folder, extra, packages = _ENGINES[choice.engine]
     for package in packages:
         if importlib.util.find_spec(package) is None:
             raise BadInput(
                 f"--engine {choice.engine} needs {package}, which is not installed on the replica's node. "
                 f"In evalfleet's source folder, run: pip install '.[{extra}]'"
             )
-    module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{choice.engine}_engine")
+    module = await asyncio.to_thread(importlib.import_module, f"{__name__}.{folder}.engine")
     engine: Engine = await module.start(choice)
     return engine

@@ -7,9 +7,9 @@ from pathlib import Path
 from evalfleet.calls.serving import OnApi
 from evalfleet.errors import Halt
 from evalfleet.models import Request, Sampling
-from judge.api.access import ApiAccess
-from judge.api.calls import Caller
-from judge.api.client import ApiModel
+from judge.gateway.access import ApiAccess
+from judge.gateway.calls import Caller
+from judge.gateway.client import ApiModel
 
 
 class Unobserved:

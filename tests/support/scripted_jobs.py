@@ -3,9 +3,9 @@
 from starlette.testclient import TestClient
 
 from cluster.service.assembly import installed_tasks
-from deployments.api.app import make_app
-from deployments.api.guard import Guard
-from deployments.api.jobs import JobState
+from deployments.api.http.app import make_app
+from deployments.api.queue.guard import Guard
+from deployments.api.queue.jobs import JobState
 from deployments.api.service import Service
 from evalfleet.store.folder import Folder
 from tests.support.stored_runs import answers, store_run

@@ -1,0 +1,105 @@
+"""The FastAPI application."""
+
+import inspect
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, Response
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from deployments.api.answers import AsciiJson, InvalidFields, Refused, answers_in, may_refuse
+from deployments.api.http.access import AccessControl, TokenCheck
+from deployments.api.http.metrics import RunMetrics
+from deployments.api.http.run_routes import run_routes
+from deployments.api.http.views import Health, TaskEntry, TaskList
+from deployments.api.queue.catalogue import RunRecord
+from deployments.api.queue.snapshots import Snapshot
+from deployments.api.queue.submissions import body_schema
+from deployments.api.service import Service
+from evalfleet import __version__
+from evalfleet.analysis.report import IndexEntry, render_index
+from evalfleet.errors import BadInput
+
+_RUNS_ON_INDEX = 500
+
+
+def make_app(service: Service, token: TokenCheck | None) -> FastAPI:
+    app = FastAPI(
+        title="evalfleet",
+        version=__version__,
+        summary="Submit evaluations to a Ray cluster, follow them, and fetch their results.",
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        responses=may_refuse(401, 403),
+    )
+    app.add_middleware(AccessControl, token=token)
+    for kind in (Refused, RequestValidationError, BadInput, OSError):
+        app.add_exception_handler(kind, _answer_error)
+    app.include_router(run_routes(service))
+    _add_overview(app, service)
+    if token:
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+    return app
+
+
+def _add_overview(app: FastAPI, service: Service) -> None:
+    registry = CollectorRegistry()
+    registry.register(RunMetrics(service.catalogue, service.snapshots))
+    tasks = [
+        TaskEntry(
+            name=name,
+            description=inspect.cleandoc(task.__doc__ or ""),
+            options=body_schema(name, task.options_class),
+        )
+        for name, task in service.tasks.items()
+    ]
+
+    @app.get("/v1/tasks")
+    async def list_tasks() -> TaskList:
+        return TaskList(tasks=tasks)
+
+    @app.get("/healthz", openapi_extra={"security": []})
+    async def check_health() -> Health:
+        """Needs no token, and waits for nothing."""
+        return Health(status="ok")
+
+    @app.get("/metrics", response_class=Response, responses=answers_in("text/plain"))
+    def get_metrics() -> Response:
+        """Run-level figures for Prometheus."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/", response_class=Response, responses=answers_in("text/html"))
+    def get_index() -> Response:
+        """A page of the newest runs."""
+        records = service.catalogue.newest_first()[:_RUNS_ON_INDEX]
+        return HTMLResponse(render_index([_index_entry(run, service.snapshots.of(run)) for run in records]))
+
+
+def _index_entry(record: RunRecord, snapshot: Snapshot) -> IndexEntry:
+    return IndexEntry(
+        id=record.id,
+        task=record.task,
+        model=snapshot.model,
+        status=record.status,
+        done=snapshot.progress.done,
+        total=snapshot.total,
+        score=snapshot.final_score or {"value": snapshot.accuracy, "low": None, "high": None},
+        link=f"v1/runs/{record.id}/report" if snapshot.total else None,
+    )
+
+
+async def _answer_error(_: Request, error: Any) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = InvalidFields({str(first["loc"][1]): first["msg"]}, place=first["loc"][0])
+    elif isinstance(error, BadInput):
+        error = Refused(409, str(error))
+    elif isinstance(error, OSError):
+        error = Refused(503, f"The results folder cannot be used: {error}")
+    answer: AsciiJson = error.answer()
+    return answer

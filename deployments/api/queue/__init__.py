@@ -1,0 +1,1 @@
+"""The service's runs: admitting, recording, starting and following them."""

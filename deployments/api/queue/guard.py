@@ -1,0 +1,118 @@
+"""Keeps a request to the code, folders and servers that the operator allows."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from deployments.api.answers import InvalidFields
+from deployments.api.queue.submissions import Body, Tasks, given_options, options_in
+from evalfleet.options import RunOptions
+from evalfleet.options.marks import Mark, marks, names_a_file
+
+_NO_CODE = "A request cannot name Python code. Use a built-in one, or the command line."
+_NO_SUCH_SERVER = "This address is not allowed. The operator can add it with `evalfleet up --allow-base-url`."
+_OUTSIDE = "A path has to be inside EVALFLEET_DATA_DIR or a folder given to `evalfleet up --allow-path`."
+
+
+class Guard:
+    def __init__(
+        self, tasks: Tasks, folders: Sequence[Path], base_urls: Sequence[str], working_dirs: Sequence[Path]
+    ) -> None:
+        """`working_dirs` are where drivers and replicas would look for a relative path."""
+        self.tasks = tasks
+        self._folders = [Path(os.path.realpath(folder)) for folder in folders]
+        self._base_urls = base_urls
+        self._working_dirs = working_dirs
+
+    def admit(self, body: Body, relative_to: str | None = None) -> Body:
+        """The body as its job gets it, with absolute paths. Raises `InvalidFields`."""
+        bases = [Path(relative_to)] if relative_to else [*self._folders, *self._working_dirs]
+        admitted = self._with_absolute_paths(body, bases)
+        # The job parses these again, and an option may split or trim what it is given.
+        again = self._with_absolute_paths(admitted, bases)
+        if changed := [name for name, value in again.items() if admitted.get(name) != value]:
+            raise InvalidFields(dict.fromkeys(changed, "This value cannot be passed on as it is."))
+        return admitted
+
+    def _with_absolute_paths(self, body: Body, bases: list[Path]) -> Body:
+        options = options_in(body, self.tasks)
+        admitted, causes = {"task": body["task"]}, {}
+        for name, value in given_options(options).items():
+            try:
+                items = [self._check(options, name, item, bases) for item in _as_list(value)]
+                admitted[name] = items if isinstance(value, list) else items[0]
+            except ValueError as error:
+                causes[name] = str(error)
+            except OSError as error:
+                causes[name] = f"This path cannot be read: {error.strerror}."
+        if causes:
+            raise InvalidFields(causes)
+        return admitted
+
+    def _check(self, options: RunOptions, name: str, value: Any, bases: list[Path]) -> Any:
+        model = type(options)
+        if value in options.code_references().get(name, ()):
+            raise ValueError(_NO_CODE)
+        if Mark.SERVER_URL in marks(model, name) and value not in self._base_urls:
+            raise ValueError(_NO_SUCH_SERVER)
+        is_path = (
+            names_a_file(model, name)
+            or value in options.file_references().get(name, ())
+            or (Mark.MODEL_PATH in marks(model, name) and _could_be_a_path(value, bases))
+        )
+        return str(self._allowed_path(value, bases)) if is_path else value
+
+    def _allowed_path(self, value: str, bases: list[Path]) -> Path:
+        """Outside the allowed folders, the answer is the same whether or not the file exists."""
+        if value.startswith("~") or ".." in Path(value).parts or _is_address(value):
+            raise ValueError(_OUTSIDE)
+        allowed = [base / value for base in bases if self._is_inside(base / value)]
+        if not allowed:
+            raise ValueError(_OUTSIDE)
+        path = next((path for path in allowed if path.exists()), None)
+        if path is None:
+            raise ValueError("There is no such file or folder among the allowed ones.")
+        if not all(map(self._is_inside, _links_under(path, set()))):
+            raise ValueError(f"This folder holds a link that leads elsewhere. {_OUTSIDE}")
+        return path
+
+    def _is_inside(self, path: Path) -> bool:
+        """Hidden files are not: an allowed folder may well hold the operator's `.env`."""
+        real = Path(os.path.realpath(path))
+        return any(
+            real.is_relative_to(folder)
+            and not any(part.startswith(".") for part in real.relative_to(folder).parts)
+            for folder in self._folders
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_address(value: str) -> bool:
+    """fsspec, under `datasets`, reads both as a way to another file system."""
+    return ":/" in value or "::" in value
+
+
+def _could_be_a_path(name: str, bases: list[Path]) -> bool:
+    """Anything else is a name on the hub or on a server."""
+    return (
+        name.startswith((".", "/", "~"))
+        or ".." in Path(name).parts
+        or _is_address(name)
+        or any(os.path.lexists(base / name) for base in bases)
+    )
+
+
+def _links_under(path: Path, seen: set[str]) -> Iterator[Path]:
+    """Each link comes before what is under it, so that a caller can stop before leaving its folders."""
+    real = os.path.realpath(path)
+    if real in seen or not path.is_dir():
+        return
+    seen.add(real)
+    for entry in path.iterdir():
+        if entry.is_symlink():
+            yield entry
+        yield from _links_under(entry, seen)

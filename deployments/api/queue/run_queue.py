@@ -1,0 +1,77 @@
+"""What a request can do to a run: submit, cancel and resume it."""
+
+from deployments.api.answers import InvalidFields, Refused
+from deployments.api.queue.catalogue import Catalogue, RunRecord, new_record
+from deployments.api.queue.guard import Guard
+from deployments.api.queue.submissions import Body
+from evalfleet.store.spec import digest
+
+_RETRY_AFTER_S = 30
+
+
+class RunQueue:
+    """Changes records alone. The scheduler acts on them."""
+
+    def __init__(self, catalogue: Catalogue, guard: Guard, max_queued: int) -> None:
+        self._catalogue = catalogue
+        self._guard = guard
+        self._max_queued = max_queued
+
+    def get(self, run_id: str) -> RunRecord:
+        if record := self._catalogue.find(run_id):
+            return record
+        raise Refused(404, "There is no run with this id. GET /v1/runs lists them.")
+
+    def submit(self, body: Body, idempotency_key: str | None) -> RunRecord:
+        if earlier := self._submitted_before(body, idempotency_key):
+            return earlier
+        request = self._guard.admit(body)
+        with self._catalogue.lock:
+            if earlier := self._submitted_before(body, idempotency_key):
+                return earlier
+            self._check_room()
+            repeats = {"idempotency_key": idempotency_key, "body_digest": digest(body)}
+            return self._catalogue.store(new_record(body["task"], "queued", request=request, **repeats))
+
+    def cancel(self, run_id: str) -> RunRecord:
+        with self._catalogue.lock:
+            record = self.get(run_id)
+            if record.status == "queued":
+                self._catalogue.change(record, status="cancelled", cause=None)
+            elif record.status == "running" and record.job:
+                self._catalogue.change(record, is_cancelled=True)
+            elif record.status == "running":
+                raise Refused(409, "This run is no Ray job. Stop it where it was started, with Ctrl-C.")
+            elif record.status != "cancelled":
+                raise Refused(409, f"This run has already ended: its status is {record.status}.")
+            return self.get(run_id)
+
+    def resume(self, run_id: str) -> RunRecord:
+        with self._catalogue.lock:
+            record = self.get(run_id)
+            if record.status == "complete" or not record.has_ended:
+                raise Refused(409, f"This run is {record.status}, so there is nothing to resume.")
+            self._check_resumable(record)
+            self._check_room()
+            self._catalogue.change(record, status="queued", cause=None)
+            return self.get(run_id)
+
+    def _submitted_before(self, body: Body, key: str | None) -> RunRecord | None:
+        earlier = next((run for run in self._catalogue.records() if key and run.idempotency_key == key), None)
+        if earlier and earlier.body_digest != digest(body):
+            raise Refused(409, f"This Idempotency-Key was used for another request, run {earlier.id}.")
+        return earlier
+
+    def _check_resumable(self, record: RunRecord) -> None:
+        cure = "Resume it by running its own command again."
+        if record.request is None:
+            raise Refused(409, f"The service does not know this run's command. {cure}")
+        try:
+            self._guard.admit(record.request, record.working_dir)
+        except InvalidFields as error:
+            raise Refused(409, f"This run has options that a request cannot use. {error} {cure}") from None
+
+    def _check_room(self) -> None:
+        if sum(record.status == "queued" for record in self._catalogue.records()) >= self._max_queued:
+            message = f"The queue is full, with {self._max_queued} runs. Try again when one has started."
+            raise Refused(429, message, {"Retry-After": str(_RETRY_AFTER_S)})

@@ -1,0 +1,145 @@
+"""Starts queued runs as places come free, and follows each run to its end."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from deployments.api.answers import InvalidFields
+from deployments.api.queue.adoption import adopt_announced
+from deployments.api.queue.catalogue import Catalogue, RunRecord
+from deployments.api.queue.endings import Ending, ending_in, ending_of
+from deployments.api.queue.guard import Guard
+from deployments.api.queue.jobs import Jobs, JobState
+from deployments.api.queue.logs import Logs
+from evalfleet.errors import describe
+from evalfleet.store.lease import is_live
+
+_COPY_LOGS_EVERY_S = 15
+_WIND_DOWN_S = 15
+
+_log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    """Works from the stored records alone, so a new one takes over wherever the last one died."""
+
+    def __init__(self, catalogue: Catalogue, guard: Guard, jobs: Jobs, logs: Logs, max_running: int) -> None:
+        self._catalogue = catalogue
+        self._guard = guard
+        self._jobs = jobs
+        self._logs = logs
+        self._max_running = max_running
+        self._logs_copied = time.monotonic()
+        self._is_winding_down = False
+
+    def step(self) -> None:
+        _attempt(self._adopt)
+        copy_logs = time.monotonic() - self._logs_copied > _COPY_LOGS_EVERY_S
+        if copy_logs:
+            self._logs_copied = time.monotonic()
+        for record in self._catalogue.records():
+            if record.status == "running":
+                _attempt(self._follow, record)
+        for record in self._catalogue.records():
+            if record.open_jobs:
+                _attempt(self._keep_logs, record, copy_logs)
+        if not self._is_winding_down:
+            for record in self._next_in_line():
+                _attempt(self._start, record)
+
+    def wind_down(self) -> None:
+        """Before the cluster ends: each job stores what it has. Queued runs wait for the next service."""
+        self._is_winding_down = True
+        deadline = time.monotonic() + _WIND_DOWN_S
+        self.step()
+        while any(record.open_jobs for record in self._catalogue.records()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+            self.step()
+
+    def _adopt(self) -> None:
+        for announcement in self._jobs.announcements():
+            adopt_announced(self._catalogue, announcement, self._guard.tasks)
+            self._jobs.forget(announcement)
+
+    def _next_in_line(self) -> list[RunRecord]:
+        records = self._catalogue.records()
+        places = self._max_running - sum(record.status == "running" for record in records)
+        queued = (record for record in records if record.status == "queued")
+        return sorted(queued, key=lambda record: record.changed_at)[: max(places, 0)]
+
+    def _start(self, queued: RunRecord) -> None:
+        try:
+            # A file, or what the operator allows, may have changed while the run waited.
+            options = self._guard.admit(queued.request or {}, queued.working_dir)
+        except InvalidFields as error:
+            self._catalogue.change(queued, status="failed", cause=str(error))
+            return
+        job = f"evalfleet-{queued.id}-{len(queued.jobs) + 1}"
+        # Stored first: a job that nobody knows of could never be followed or cancelled.
+        record = self._catalogue.change(
+            queued,
+            status="running",
+            job=job,
+            jobs=[*queued.jobs, job],
+            open_jobs=[*queued.open_jobs, job],
+            is_own_job=True,
+            is_cancelled=False,
+        )
+        if record:
+            task, output_dir = options.pop("task"), self._catalogue.location_of(record)
+            try:
+                self._jobs.submit(job, task, options | {"output_dir": output_dir})
+            except Exception as error:
+                # The job may have arrived all the same. If not, the run ends with this cause.
+                self._catalogue.change(record, cause=f"Ray did not take the job. {describe(error)}")
+
+    def _follow(self, record: RunRecord) -> None:
+        job = self._jobs.state(record.job) if record.job else None
+        if record.job and job and not job.has_ended:
+            if record.is_cancelled or self._is_winding_down:
+                self._jobs.stop(record.job)
+            if record.is_own_job:
+                if record.cause:
+                    self._catalogue.change(record, cause=None)
+                return
+        if not is_live(self._catalogue.folder_of(record)):
+            self._catalogue.change(record, **self._ending(record, job)._asdict())
+
+    def _ending(self, record: RunRecord, job: JobState | None) -> Ending:
+        folder = self._catalogue.folder_of(record)
+        if record.is_own_job and record.job and job:
+            ending = ending_of(job, self._logs.of_job(record, record.job), folder)
+        else:
+            ending = Ending("failed", record.cause) if record.cause else ending_in(folder)
+        was_stopped = job is not None and job.was_stopped
+        if ending.status == "complete":
+            return ending
+        if record.is_cancelled or (was_stopped and not self._is_winding_down):
+            return Ending("cancelled")
+        return Ending("incomplete", "The service was stopped by `evalfleet down`.") if was_stopped else ending
+
+    def _keep_logs(self, record: RunRecord, copy_open_ones: bool) -> None:
+        still_open = []
+        for job in record.open_jobs:
+            is_followed = record.status == "running" and job == record.job
+            is_open = is_followed or bool((state := self._jobs.state(job)) and not state.has_ended)
+            if copy_open_ones or not is_open:
+                self._logs.copy(record, job)
+            still_open += [job] * is_open
+        if still_open != record.open_jobs:
+            self._catalogue.change(record, open_jobs=still_open)
+
+
+def _attempt(action: Callable[..., None], *arguments: Any) -> None:
+    """An outage of Ray or the store, or an unreadable run, holds up nothing else. The next step retries."""
+    try:
+        action(*arguments)
+    except Exception as error:
+        _warn_once(f"{action.__name__}: {describe(error)}")
+
+
+@lru_cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)

@@ -1,0 +1,70 @@
+"""What a run's folder says about it."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from deployments.api.queue.catalogue import Catalogue, RunRecord
+from evalfleet.errors import BadInput
+from evalfleet.store import layout
+from evalfleet.store.folder import Folder
+from evalfleet.store.spec import Progress
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Empty until the run has loaded its data."""
+
+    model: str | None = None
+    total: int | None = None
+    budget_usd: float | None = None
+    progress: Progress = field(default_factory=Progress)
+    final_score: dict[str, float | None] | None = None
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.progress.correct / self.progress.ok if self.progress.ok else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        costs = [usage.cost_usd for usage in self.progress.usage.values() if usage.cost_usd is not None]
+        return sum(costs) if costs else None
+
+
+def read_snapshot(folder: Folder) -> Snapshot:
+    spec = layout.read_spec(folder)
+    if spec is None:
+        return Snapshot()
+    return Snapshot(
+        model=spec.models.get("model", {}).get("name"),
+        total=spec.total,
+        budget_usd=spec.options.get("max_cost"),
+        progress=layout.read_progress(folder),
+        final_score=final_summary(folder).get("metrics", {}).get("accuracy"),
+    )
+
+
+def final_summary(folder: Folder) -> dict[str, Any]:
+    """Empty unless the run has ended in good order."""
+    with suppress(ValueError):
+        if isinstance(summary := json.loads(folder.read(layout.SUMMARY) or b"{}"), dict):
+            return summary
+    return {}
+
+
+class Snapshots:
+    """Reads a folder again only while its run is running, so that lists stay quick on S3."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._known: dict[str, tuple[RunRecord | None, Snapshot]] = {}
+
+    def of(self, record: RunRecord) -> Snapshot:
+        """One unreadable folder does not spoil a list: it shows as it last was."""
+        read_for, snapshot = self._known.get(record.id, (None, Snapshot()))
+        if read_for is not record or record.status == "running":
+            with suppress(OSError, BadInput):
+                snapshot = read_snapshot(self._catalogue.folder_of(record))
+                self._known[record.id] = record, snapshot
+        return snapshot

@@ -1,0 +1,209 @@
+"""vLLM's async engine behind the `Engine` protocol."""
+
+import asyncio
+import dataclasses
+import os
+import sys
+import uuid
+from collections import Counter
+from contextlib import aclosing
+from typing import Any
+
+from vllm.config import LoggingConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.exceptions import VLLMClientError
+from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.loggers import StatLoggerBase
+from vllm.v1.metrics.stats import SchedulerStats
+
+from deployments.engines import EngineLoad, loading
+from deployments.engines.codec import Codec, Encoded
+from deployments.engines.vllm.log import StartupLog
+from deployments.reaper import Reaper
+from evalfleet.calls.serving import OnCluster
+from evalfleet.errors import BadInput, ModelError, TransientError, describe
+from evalfleet.models import Generation, Request
+
+# vLLM has nothing to save, and the next model may be waiting for its GPU.
+_SHUTDOWN_S = 1
+
+
+class _LatestStats(StatLoggerBase):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.scheduler_stats = SchedulerStats()
+
+    def record(self, scheduler_stats: SchedulerStats | None, *_: Any, **__: Any) -> None:
+        self.scheduler_stats = scheduler_stats or self.scheduler_stats
+
+    def log_engine_initialized(self) -> None:
+        """Required by vLLM."""
+
+
+class VllmEngine:
+    def __init__(self, llm: AsyncLLM, codec: Codec, stats: _LatestStats, reaper: Reaper) -> None:
+        self._llm = llm
+        self._codec = codec
+        self._stats = stats
+        self._reaper = reaper
+        self._in_flight = 0
+        self._tokens: Counter[str] = Counter()
+
+    async def generate(self, request: Request) -> Generation:
+        prompt = self._codec.encode(request)
+        self._in_flight += 1
+        try:
+            result = await self._final_output(prompt)
+        except (VLLMClientError, ValueError) as error:
+            raise ModelError(f"vLLM refused the request: {error}") from error
+        except Exception as error:
+            raise TransientError(f"vLLM failed: {describe(error.__cause__ or error)}") from error
+        finally:
+            self._in_flight -= 1
+        completion = result.outputs[0]
+        if completion.finish_reason not in ("stop", "length"):
+            raise TransientError(f"vLLM ended the request early: {completion.finish_reason}")
+        self._tokens.update(
+            prompt_tokens=len(prompt.tokens),
+            cached_prompt_tokens=result.num_cached_tokens or 0,
+            completion_tokens=len(completion.token_ids),
+        )
+        generation = self._codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
+        return dataclasses.replace(generation, finish_reason=completion.finish_reason)
+
+    async def _final_output(self, prompt: Encoded) -> Any:
+        outputs = self._llm.generate(tokens_input(prompt.tokens), _sampling_params(prompt), uuid.uuid4().hex)
+        async with aclosing(outputs):
+            return [output async for output in outputs][-1]
+
+    async def check_health(self) -> None:
+        if self._llm.errored:
+            raise TransientError("vLLM's engine process has died.")
+
+    def load(self) -> EngineLoad:
+        # vLLM reports only when it takes a step, so its last word may be stale.
+        stats = self._stats.scheduler_stats
+        running = min(stats.num_running_reqs, self._in_flight)
+        return EngineLoad(
+            running=running,
+            waiting=self._in_flight - running,
+            kv_cache_usage=stats.kv_cache_usage if running else 0.0,
+            **self._tokens,
+        )
+
+    def close(self) -> None:
+        try:
+            self._llm.shutdown(timeout=_SHUTDOWN_S)
+        finally:
+            self._reaper.close()
+
+
+def _sampling_params(prompt: Encoded) -> SamplingParams:
+    sampling, schema = prompt.request.sampling, prompt.request.json_schema
+    return SamplingParams(
+        max_tokens=sampling.max_tokens,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        min_p=sampling.min_p,
+        repetition_penalty=sampling.repetition_penalty,
+        presence_penalty=sampling.presence_penalty,
+        frequency_penalty=sampling.frequency_penalty,
+        seed=sampling.seed,
+        stop=list(sampling.stop),
+        stop_token_ids=sorted(prompt.stop_tokens),
+        # The codec writes the text, so vLLM's own is needed only to find stop strings.
+        detokenize=bool(sampling.stop),
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
+    )
+
+
+async def start(choice: OnCluster) -> VllmEngine:
+    loading.check_engine_args(choice, [field.name for field in dataclasses.fields(AsyncEngineArgs)])
+    reaper = Reaper()
+    try:
+        return await asyncio.to_thread(_load, choice, reaper)
+    except BaseException:
+        reaper.close()
+        raise
+
+
+def _load(choice: OnCluster, reaper: Reaper) -> VllmEngine:
+    tokenizer = loading.load_tokenizer(choice)
+    on_cpu = current_platform.is_cpu()
+    _prepare_environment(choice, on_cpu=on_cpu)
+    stats = _LatestStats()
+    with StartupLog() as log, reaper.adopting():
+        try:
+            settings = engine_settings(choice, on_cpu=on_cpu)
+            settings.setdefault("logging_config", LoggingConfig(pylogging_config_file=log.config_file))
+            llm = AsyncLLM.from_engine_args(
+                AsyncEngineArgs(**_with_typed_configs(settings)),
+                stat_loggers=[lambda *_: stats, *_ray_stat_loggers()],
+            )
+        except BadInput:
+            raise
+        except Exception as error:
+            raise loading.explain_failure(choice, log.root_cause() or describe(error)) from error
+    end_tokens = llm.model_config.try_get_generation_config().get("eos_token_id")
+    return VllmEngine(llm, Codec(tokenizer, llm.model_config.max_model_len, end_tokens), stats, reaper)
+
+
+def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
+    """The arguments of `AsyncEngineArgs`."""
+    settings: dict[str, Any] = {
+        "model": choice.name,
+        "revision": choice.revision,
+        "dtype": choice.dtype,
+        "trust_remote_code": choice.trust_remote_code,
+        "tensor_parallel_size": choice.tensor_parallel_size,
+        "gpu_memory_utilization": loading.memory_share(choice),
+        "enable_prefix_caching": True,
+        # Free whitespace lets a small model pad its JSON until the tokens run out.
+        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+    }
+    if choice.max_model_len:
+        settings["max_model_len"] = choice.max_model_len
+    if choice.tensor_parallel_size > 1:
+        settings["distributed_executor_backend"] = "mp"
+    if on_cpu:
+        settings["enforce_eager"] = True
+        # After part of a seeded prompt vLLM rewinds its generator, which on a CPU kills the engine.
+        settings["enable_chunked_prefill"] = False
+        if choice.dtype == "auto":
+            settings["dtype"] = "float32"
+        # Otherwise the cache takes that share of the whole machine's memory.
+        if not (choice.gpu_memory_utilization or "gpu_memory_utilization" in choice.engine_args):
+            settings["kv_cache_memory_bytes"] = loading.cpu_cache_bytes(choice)
+    return settings | choice.engine_args
+
+
+def _with_typed_configs(settings: dict[str, Any]) -> dict[str, Any]:
+    """vLLM turns only some JSON objects into its config classes, outside its own command line."""
+    classes: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(AsyncEngineArgs)}
+    return settings | {
+        name: classes[name](**value)
+        for name, value in settings.items()
+        if isinstance(value, dict) and dataclasses.is_dataclass(classes[name])
+    }
+
+
+def _prepare_environment(choice: OnCluster, *, on_cpu: bool) -> None:
+    # Forking a process that has threads can deadlock.
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # vLLM overrides Ray's OMP_NUM_THREADS=1 by itself, but would bind every replica to the same cores.
+    if on_cpu and choice.replicas > 1:
+        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        os.environ["OMP_NUM_THREADS"] = str(loading.cpu_threads(choice))
+
+
+def _ray_stat_loggers() -> list[Any]:
+    if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+        return []
+    from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
+
+    return [RayPrometheusStatLogger]

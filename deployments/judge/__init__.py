@@ -1,0 +1,1 @@
+"""The one replica that makes every call to an outside API."""

@@ -1,0 +1,164 @@
+"""The judge deployment: one replica that makes every call to an outside API, and a run's way to it."""
+
+import asyncio
+import gc
+import logging
+import threading
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from deployments.batching import BatchedCalls, answer_in_groups
+from deployments.serve_apps import applications, ensure_app, keep_replica_on_loopback
+from evalfleet.calls.serving import Budget, Connector, OnApi
+from evalfleet.models import Model, Request
+from evalfleet.system.cache_dir import cache_dir
+from judge.gateway.access import api_access
+from judge.gateway.calls import Caller, Outcome
+from judge.gateway.client import ApiModel
+
+APP_NAME = "evalfleet-judge"
+
+_RENEW_EVERY_S = 2.0
+_UNREACHABLE = (RayError, RayServeException, TimeoutError)
+
+_log = logging.getLogger(__name__)
+
+
+class JudgeReplica:
+    async def __init__(self) -> None:  # type: ignore[misc]
+        # Drivers and shards import this module too, and need none of these.
+        from deployments.judge.metrics import JudgeMetrics
+        from judge.gateway.chat import ChatApi
+        from judge.gateway.gateway import Gateway
+
+        keep_replica_on_loopback()
+        self._metrics = JudgeMetrics()
+        self._gateway = Gateway(ChatApi().send, self._metrics)
+        self._upkeep = asyncio.create_task(self._keep_up())
+        # A collection that walks every imported module stalls the loop, and the calls behind it bunch up.
+        gc.freeze()
+
+    async def attempt(
+        self, calls: list[tuple[Caller, Request]]
+    ) -> AsyncIterator[list[tuple[int, Outcome | Exception]]]:
+        async for group in answer_in_groups(lambda call: self._gateway.attempt(*call), calls):
+            yield group
+
+    async def renew(self, caller: Caller) -> list[str]:
+        return self._gateway.renew(caller)
+
+    async def leave(self, caller: Caller) -> list[str]:
+        refused_parameters = self._gateway.renew(caller)
+        self._gateway.leave(caller)
+        return refused_parameters
+
+    async def limits(self) -> list[dict[str, Any]]:
+        return self._gateway.limits()
+
+    async def _keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._gateway.sweep()
+            self._metrics.show(self._gateway.limits())
+
+
+@dataclass(frozen=True)
+class _JudgeConnector:
+    handle: DeploymentHandle[Any]
+    caller: Caller
+
+    @asynccontextmanager
+    async def connect(self, budget: Budget) -> AsyncIterator[Model]:
+        calls: BatchedCalls[tuple[Caller, Request], Outcome] = BatchedCalls(
+            self.handle.options(method_name="attempt", stream=True)
+        )
+        try:
+            yield ApiModel(lambda request: calls((self.caller, request)), self.caller.choice.price, budget)
+        finally:
+            await calls.close()
+
+
+@contextmanager
+def join_judge(choice: OnApi, run_id: str) -> Iterator[Connector]:
+    """Deploys the judge if need be. While this is open, the run's limits hold for the whole cluster."""
+    caller = Caller(
+        id=uuid.uuid4().hex,
+        run_id=run_id,
+        choice=choice,
+        access=api_access(choice),
+        cache_folder=cache_dir().absolute() / "verdicts",
+    )
+    ensure_app(APP_NAME, _application())
+    handle = serve.get_app_handle(APP_NAME)
+    lease = _Lease(handle, caller)
+    try:
+        yield _JudgeConnector(handle, caller)
+    finally:
+        lease.end()
+
+
+def judge_limits() -> list[dict[str, Any]]:
+    """The state of each endpoint in use. Empty if the judge is not running."""
+    if applications().get(APP_NAME, {}).get("status") != "RUNNING":
+        return []
+    return list(_call(serve.get_app_handle(APP_NAME), "limits", seconds=10) or [])
+
+
+def _application() -> serve.Application:
+    deployment = serve.deployment(
+        name="judge",
+        # Two replicas would each use the whole limit.
+        num_replicas=1,
+        # Calls wait in the limiter, where runs take turns, and not in Serve's queue.
+        max_ongoing_requests=1_000_000,
+        # On the head: a GPU worker that held it would never be idle, so the autoscaler would keep it.
+        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+        health_check_period_s=2,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=2,
+    )
+    return deployment(JudgeReplica).bind()
+
+
+class _Lease:
+    def __init__(self, handle: DeploymentHandle[Any], caller: Caller) -> None:
+        self._handle, self._caller = handle, caller
+        self._ended = threading.Event()
+        self._has_warned = False
+        self._renew()
+        threading.Thread(target=self._keep_renewing, name="judge-lease", daemon=True).start()
+
+    def end(self) -> None:
+        self._ended.set()
+        self._warn_of(_call(self._handle, "leave", self._caller, seconds=1))
+
+    def _keep_renewing(self) -> None:
+        while not self._ended.wait(_RENEW_EVERY_S):
+            self._renew()
+
+    def _renew(self) -> None:
+        self._warn_of(_call(self._handle, "renew", self._caller, seconds=5))
+
+    def _warn_of(self, refused_parameters: list[str] | None) -> None:
+        if "temperature" in (refused_parameters or ()) and not self._has_warned:
+            self._has_warned = True
+            _log.warning("%s takes no temperature, so it samples at its own.", self._caller.choice.name)
+
+
+def _call(handle: DeploymentHandle[Any], method: str, *arguments: object, seconds: float) -> Any:
+    """None while the replica is being replaced."""
+    with suppress(*_UNREACHABLE):
+        response: Any = handle.options(method_name=method).remote(*arguments)
+        try:
+            return response.result(timeout_s=seconds)
+        except TimeoutError:
+            response.cancel()
+    return None

@@ -1,0 +1,62 @@
+"""Verdicts on disk, one small file each: that needs no lock, so it is safe on a network file system."""
+
+import asyncio
+import hashlib
+import json
+import uuid
+from contextlib import suppress
+from dataclasses import astuple
+from pathlib import Path
+
+from jsonschema import Draft202012Validator
+
+from evalfleet.models import Generation, Request
+from judge.gateway.calls import Endpoint, messages_of
+from judge.structured import objects_in
+
+_PATIENCE = 5.0
+
+
+def key_of(endpoint: Endpoint, request: Request) -> str:
+    whole = [endpoint, messages_of(request), astuple(request.sampling), request.json_schema]
+    return hashlib.sha256(json.dumps(whole).encode()).hexdigest()
+
+
+async def recall(folder: Path, key: str, request: Request) -> Generation | None:
+    """A damaged file, or a disk that does not answer, is a miss."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        saved = json.loads(
+            await asyncio.wait_for(asyncio.to_thread(_path(folder, key).read_bytes), _PATIENCE)
+        )
+        generation = Generation(str(saved["text"]), thinking=str(saved["thinking"]))
+        if _is_verdict(generation, request):
+            return generation
+    return None
+
+
+async def remember(folder: Path, key: str, request: Request, generation: Generation) -> None:
+    if _is_verdict(generation, request):
+        content = json.dumps({"text": generation.text, "thinking": generation.thinking})
+        with suppress(OSError):
+            await asyncio.wait_for(asyncio.to_thread(_write, _path(folder, key), content), _PATIENCE)
+
+
+def _is_verdict(generation: Generation, request: Request) -> bool:
+    if request.json_schema is None or generation.finish_reason != "stop":
+        return False
+    objects = objects_in(generation.text)
+    return len(objects) == 1 and bool(Draft202012Validator(request.json_schema).is_valid(objects[0]))
+
+
+def _path(folder: Path, key: str) -> Path:
+    return folder / key[:2] / f"{key[2:]}.json"
+
+
+def _write(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        partial.write_text(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

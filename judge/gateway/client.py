@@ -1,0 +1,48 @@
+"""An outside model as a shard sees it: each attempt is paid for from the budget, and made by the gateway."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from evalfleet.calls.retries import with_retries
+from evalfleet.calls.serving import Budget, Price
+from evalfleet.errors import Halt
+from evalfleet.models import Generation, Request
+from judge.gateway.calls import Outcome, most_prompt_tokens
+
+
+class ApiModel:
+    def __init__(
+        self, attempt: Callable[[Request], Awaitable[Outcome]], price: Price | None, budget: Budget
+    ) -> None:
+        self._attempt = attempt
+        self._price = price
+        self._budget = budget
+        self._halt: Halt | None = None
+
+    async def generate(self, request: Request) -> Generation:
+        return await with_retries(lambda: self._generate_once(request))
+
+    async def _generate_once(self, request: Request) -> Generation:
+        # Remembered here too, since a gateway that restarts forgets it.
+        if self._halt:
+            raise Halt(*self._halt.args)
+        outcome = await (self._paid(request, self._price) if self._price else self._attempt(request))
+        if isinstance(outcome.result, Generation):
+            return outcome.result
+        if isinstance(outcome.result, Halt):
+            self._halt = outcome.result
+        raise type(outcome.result)(*outcome.result.args)
+
+    async def _paid(self, request: Request, price: Price) -> Outcome:
+        spent = reserved = price.of(most_prompt_tokens(request), request.sampling.max_tokens)
+        await self._budget.reserve(reserved)
+        try:
+            outcome = await self._attempt(request)
+            if not isinstance(generation := outcome.result, Generation):
+                spent = 0.0 if outcome.cost_known else reserved
+                return outcome
+            if outcome.cost_known:
+                spent = price.of(generation.prompt_tokens, generation.completion_tokens)
+            return Outcome(replace(generation, cost_usd=spent))
+        finally:
+            self._budget.settle(reserved, spent)

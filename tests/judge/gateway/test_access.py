@@ -1,0 +1,58 @@
+import os
+
+import pytest
+
+from evalfleet.errors import BadInput
+from judge.gateway.access import ApiAccess, api_access
+from tests.support.api_calls import on_api
+
+LOCAL = "http://127.0.0.1:9/v1"
+
+
+@pytest.fixture(autouse=True)
+def nothing_set(monkeypatch, tmp_path):
+    (tmp_path / ".env").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OPENAI_BASE_URL")
+
+
+def test_openai_needs_a_key():
+    with pytest.raises(BadInput, match=r"OPENAI_API_KEY is not set.*\.env"):
+        api_access(on_api(None))
+
+
+def test_another_address_needs_a_key_only_if_the_user_named_one():
+    assert api_access(on_api(LOCAL)) == ApiAccess(LOCAL, None)
+    with pytest.raises(BadInput, match="MY_KEY is not set"):
+        api_access(on_api(LOCAL, api_key_env="MY_KEY"))
+
+
+def test_dotenv_is_read_but_not_exported(tmp_path):
+    (tmp_path / ".env").write_text(f"OPENAI_API_KEY=sk-from-file\nOPENAI_BASE_URL={LOCAL}/\n")
+    access = api_access(on_api(None))
+    assert access == ApiAccess(LOCAL, "sk-from-file")
+    assert "sk-from-file" not in repr(access)
+    assert "OPENAI_API_KEY" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OPENAI_API_KEY", "sk-secret\nmore"),
+        ("OPENAI_API_KEY", "sk-secret\u200b"),
+        ("OPENAI_BASE_URL", "http://me:secret@127.0.0.1:9/v1"),
+        ("OPENAI_BASE_URL", "http://127.0.0.1:9/v1?key=secret"),
+        ("OPENAI_BASE_URL", "http://127.0.0.1:secret/v1"),
+        ("OPENAI_BASE_URL", "127.0.0.1:9/secret"),
+    ],
+)
+def test_a_bad_setting_is_named_but_not_shown(monkeypatch, name, value):
+    monkeypatch.setenv("OPENAI_BASE_URL", LOCAL)
+    monkeypatch.setenv(name, value)
+    with pytest.raises(BadInput, match=name) as raised:
+        api_access(on_api(None))
+    assert "secret" not in str(raised.value)
+
+
+def test_a_placeholder_key_does_not_garble_messages():
+    assert ApiAccess(LOCAL, "x").without_key("max_tokens, key x") == "max_tokens, key [key]"
