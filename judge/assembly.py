@@ -4,7 +4,7 @@ from typing import Any
 
 from evalfleet.grading import Grader
 from evalfleet.models import Model
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 from judge.graders import make_grader
 
 GRADERS_VERSION = 1

@@ -18,7 +18,8 @@ from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
 from evalfleet.errors import BadInput
 from evalfleet.options import Options, RunOptions
 from evalfleet.options.marks import Mark, marks, names_a_file
-from evalfleet.store.spec import RunSpec, digest, model_settings
+from evalfleet.store.spec import RunSpec, model_settings
+from evalfleet.system.digests import digest
 from evalfleet.task import Sample, Task
 from judge.graders import reference_problem
 

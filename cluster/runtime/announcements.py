@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deployments.api.queue.jobs import Announcement
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 from evalfleet.task import Task
 
 _NAMESPACE = b"evalfleet-runs"

@@ -63,7 +63,7 @@ class Recorder:
         self.progress.errors += statuses.count("error")
         self.progress.correct += sum(record.get("correct") is True for record in records)
         for role, tally in usage.items():
-            tally.add_to(self.progress.usage.setdefault(role, Usage()))
+            self.progress.usage.setdefault(role, Usage()).add(tally)
         self.metrics.count(records, usage)
 
     def why_incomplete(self) -> Halt | BadInput:

@@ -25,7 +25,7 @@ from deployments.serve_apps import deploy_if_absent, failure_message, serve_lock
 from evalfleet.analysis.figures import count_of
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, Halt
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 
 _KEEP_WARM_S = 600
 _SLOW_START_S = 20

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from evalfleet.errors import Halt
 from evalfleet.models import Generation, Model, Request
-from evalfleet.store.spec import Usage
 
 _SHARE_AT_RISK = 0.2
 """Calls that are open when a run is killed count at their worst case, so they may hold only this much."""
@@ -68,13 +67,6 @@ class Tally:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost_usd: float | None = None
-
-    def add_to(self, usage: Usage) -> None:
-        usage.calls += self.calls
-        usage.prompt_tokens += self.prompt_tokens
-        usage.completion_tokens += self.completion_tokens
-        if self.cost_usd is not None:
-            usage.cost_usd = (usage.cost_usd or 0.0) + self.cost_usd
 
 
 class Metered:

@@ -12,7 +12,7 @@ from typing import Any
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
 from evalfleet.models import Prompt
-from evalfleet.system.file_digest import digest_files
+from evalfleet.system.digests import digest_files
 from evalfleet.system.paths import user_path
 
 HUB_DEADLINE_S = 20.0

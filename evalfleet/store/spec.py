@@ -1,16 +1,13 @@
 """What a run is (`run.json`) and how far it has come (`progress.json`)."""
 
-import hashlib
-import json
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from evalfleet.calls.ledger import Tally
+from evalfleet.system.digests import digest
+
 FORMAT_VERSION = 1
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 class Stored(BaseModel):
@@ -71,6 +68,13 @@ class Usage(Stored):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost_usd: float | None = None
+
+    def add(self, tally: Tally) -> None:
+        self.calls += tally.calls
+        self.prompt_tokens += tally.prompt_tokens
+        self.completion_tokens += tally.completion_tokens
+        if tally.cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0.0) + tally.cost_usd
 
 
 class Progress(Stored):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet.errors import BadInput, Halt, describe
-from evalfleet.system.file_digest import digest_files
+from evalfleet.system.digests import digest_files
 from evalfleet.system.paths import user_path
 
 # One thread, so that a worker loads the model once, and its event loop never waits for it.

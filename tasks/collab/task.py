@@ -11,7 +11,7 @@ from evalfleet.calls.serving import ModelChoice
 from evalfleet.grading import Verdict
 from evalfleet.memory import Memory, Reward
 from evalfleet.models import Message, Model, Sampling, derive_seed
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 from evalfleet.task import Context, Sample, Solution, Task
 from judge.drafts import verdict_if_unanswered
 from tasks.collab.agent import Agent

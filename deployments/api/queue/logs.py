@@ -5,7 +5,7 @@ from contextlib import suppress
 from deployments.api.queue.catalogue import SERVICE_FOLDER, RunRecord
 from deployments.api.queue.jobs import Jobs
 from evalfleet.store.folder import Folder
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 
 
 class Logs:

@@ -4,7 +4,7 @@ from deployments.api.answers import InvalidFields, Refused
 from deployments.api.queue.catalogue import Catalogue, RunRecord, new_record
 from deployments.api.queue.guard import Guard
 from deployments.api.queue.submissions import Body
-from evalfleet.store.spec import digest
+from evalfleet.system.digests import digest
 
 _RETRY_AFTER_S = 30
 

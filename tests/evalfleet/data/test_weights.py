@@ -9,7 +9,7 @@ import pytest
 from evalfleet.data import weights
 from evalfleet.data.weights import check_context, context_length, identify
 from evalfleet.errors import BadInput
-from evalfleet.system import file_digest
+from evalfleet.system import digests
 from tests.support.tiny_models import on_cluster
 
 CONFIG = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "max_position_embeddings": 20}
@@ -42,7 +42,7 @@ def test_a_copied_or_touched_folder_is_the_same_model(folder, tmp_path, monkeypa
     "name", ["model.safetensors", "generation_config.json", "tokenizer.json", "chat_template.jinja"]
 )
 def test_an_overwritten_file_is_a_new_model_even_with_the_same_size_and_time(folder, monkeypatch, name):
-    monkeypatch.setattr(file_digest, "SETTLED_NS", 0)
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
     (path := folder / name).write_bytes(b"before")
     before, status = files(folder), path.stat()
     while path.stat().st_ctime_ns == status.st_ctime_ns:
@@ -52,8 +52,8 @@ def test_an_overwritten_file_is_a_new_model_even_with_the_same_size_and_time(fol
 
 
 def test_every_piece_of_a_large_file_counts(folder, monkeypatch):
-    monkeypatch.setattr(file_digest, "_PIECE_BYTES", 4)
-    monkeypatch.setattr(file_digest, "_READ_BYTES", 2)
+    monkeypatch.setattr(digests, "_PIECE_BYTES", 4)
+    monkeypatch.setattr(digests, "_READ_BYTES", 2)
     digests = set()
     for at in range(11):
         (folder / "model.safetensors").write_bytes(bytes(at) + b"x" + bytes(10 - at))
@@ -63,14 +63,14 @@ def test_every_piece_of_a_large_file_counts(folder, monkeypatch):
 
 @pytest.mark.parametrize(("settled_ns", "reads_again"), [(0, False), (10**12, True)])
 def test_only_files_that_have_settled_are_not_read_again(folder, monkeypatch, settled_ns, reads_again):
-    monkeypatch.setattr(file_digest, "SETTLED_NS", settled_ns)
+    monkeypatch.setattr(digests, "SETTLED_NS", settled_ns)
     first = files(folder)
-    monkeypatch.setattr(file_digest, "_digest_piece", lambda path, start: b"read")
+    monkeypatch.setattr(digests, "_digest_piece", lambda path, start: b"read")
     assert (files(folder) != first) == reads_again
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(folder, monkeypatch):
-    monkeypatch.setattr(file_digest, "SETTLED_NS", 0)
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
     expected = files(folder)
     monkeypatch.setenv("EVALFLEET_CACHE_DIR", str(folder / "config.json"))
     assert files(folder) == expected

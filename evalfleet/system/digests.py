@@ -1,20 +1,25 @@
-"""A digest of files by content, for files so large that reading them on every run would hurt."""
+"""Digests of values, and of files so large that reading them on every run would hurt."""
 
 import hashlib
+import json
 import os
 import re
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from evalfleet.store.spec import digest
 from evalfleet.system.cache_dir import cache_dir
 
 _PIECE_BYTES = 64 << 20
 _READ_BYTES = 1 << 20
 # A file written again within one tick of its file system's clock keeps its times.
 SETTLED_NS = 2_000_000_000
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def digest_files(paths: list[Path]) -> str:
