@@ -54,7 +54,7 @@ def test_an_overwritten_file_is_a_new_model_even_with_the_same_size_and_time(fol
 def test_every_piece_of_a_large_file_counts(folder, monkeypatch):
     monkeypatch.setattr(digests, "_PIECE_BYTES", 4)
     monkeypatch.setattr(digests, "_READ_BYTES", 2)
-    digests = set()
+    seen = set()
     for at in range(11):
         (folder / "model.safetensors").write_bytes(bytes(at) + b"x" + bytes(10 - at))
         digests.add(files(folder))
