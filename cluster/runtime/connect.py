@@ -99,7 +99,9 @@ def _init(address: str, **settings: Any) -> None:
         action = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
         raise BadInput(f"Cannot {action}: {error}") from None
     finally:
-        signal.signal(signal.SIGTERM, on_sigterm)
+        # Ray installs a handler of its own, which only the main thread can.
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:
+            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def _answers(address: str) -> bool:
