@@ -1,7 +1,7 @@
 """One protocol for a model in any role: under test, simulated user or judge."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Protocol, TypeAlias, TypedDict
 
 
@@ -12,6 +12,9 @@ class Message(TypedDict):
 
 Prompt: TypeAlias = str | list[Message]
 """A string is a raw completion. Messages go through the model's chat template."""
+
+_FORMAT_1_FIELDS = 10
+"""Of `Sampling`, up to `seed`. A new one goes after them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,6 +31,14 @@ class Sampling:
     frequency_penalty: float = 0.0
     stop: tuple[str, ...] = ()
     seed: int = 0
+
+    def settings(self) -> dict[str, Any]:
+        """As fingerprints and cache keys hold it: a later field is left out while it has its default."""
+        return {
+            field.name: value
+            for position, field in enumerate(fields(self))
+            if (value := getattr(self, field.name)) != field.default or position < _FORMAT_1_FIELDS
+        }
 
 
 @dataclass(slots=True)
