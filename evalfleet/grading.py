@@ -1,7 +1,10 @@
 """What a grader is given and what it decides."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from evalfleet.errors import BadInput
 
 
 @dataclass(slots=True, kw_only=True)
@@ -14,14 +17,24 @@ class Answer:
 
 @dataclass(slots=True)
 class Verdict:
-    correct: bool | None
-    """None when the grader could not decide. The row is then `ungraded`: never a zero or a pass."""
+    correct: bool | None = None
+    """With None and no `scores`, the grader could not decide: the row is `ungraded`, and never a zero."""
     prediction: str | None = None
     """The answer as read, in one spelling per value where possible. None when none could be read."""
     reason: str | None = None
     """A judge's explanation or, if `correct` is None, what went wrong and its raw reply."""
     columns: dict[str, Any] = field(default_factory=dict)
     """Values for the task's own `columns`."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Each is stored as a column of its name, and reported as a metric."""
+
+    def __post_init__(self) -> None:
+        # `answer and answer == reference` and a regular expression's match are plain yeses and noes too.
+        if self.correct and self.correct != 1 and not isinstance(self.correct, re.Match):
+            raise BadInput(
+                f"A verdict's `correct` is True or False, and {self.correct!r:.60} is neither. "
+                'For a graded score, give Verdict(scores={"NAME": value}).'
+            )
 
 
 class Grader(Protocol):

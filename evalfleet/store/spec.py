@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from evalfleet.calls.ledger import Tally
+from evalfleet.metrics import Metric
 from evalfleet.system.digests import digest
 
 FORMAT_VERSION = 1
@@ -29,6 +30,10 @@ class RunSpec(Stored):
     """Rows in the finished run: samples times repeats."""
     repeats: int
     breakdowns: list[str]
+    metrics: list[Metric] = []
+    """Those that the task declares."""
+    scores: list[str] = []
+    """The columns that verdicts have given scores for, in the order in which they first came."""
     notes: list[str]
     generation_settings: dict[str, Any]
     """Everything that changes generations, by name. No replica count, concurrency or address."""
@@ -84,6 +89,8 @@ class Progress(Stored):
     correct: int = 0
     ungraded: int = 0
     errors: int = 0
+    totals: dict[str, tuple[float, int]] = {}
+    """The sum and the count of `correct` and of each score, over the scored rows that have it."""
     elapsed_s: float = 0.0
     """Time spent on samples, without starting Ray or loading models."""
     usage: dict[str, Usage] = {}
