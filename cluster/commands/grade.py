@@ -14,7 +14,8 @@ from evalfleet.analysis.stats import wilson
 from evalfleet.data.files import Row, read_rows
 from evalfleet.data.files.choices import read_choices
 from evalfleet.grading import Answer, Verdict
-from evalfleet.options import GraderName, GraderOptions
+from evalfleet.options import GraderOptions
+from evalfleet.options.graders import GraderName
 from evalfleet.options.marks import Mark
 
 _REASONS_SHOWN = 10

@@ -16,7 +16,8 @@ from cluster.terminal.summary_text import render_summary
 from evalfleet.analysis.runs import StoredRun
 from evalfleet.errors import BadInput, Halt
 from evalfleet.grading import Answer, Verdict
-from evalfleet.options import GraderName, GraderOptions, Name
+from evalfleet.options import GraderOptions, Name
+from evalfleet.options.graders import GraderName
 from evalfleet.options.marks import Mark
 from evalfleet.store import layout, parts
 from evalfleet.store.folder import Folder

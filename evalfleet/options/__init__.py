@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from evalfleet.calls.prices import parse_price, price_of
 from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer
+from evalfleet.options.graders import GraderName
 from evalfleet.options.marks import Mark
 
 DEFAULT_JUDGE_MODEL = "gpt-5.4-mini"
@@ -35,7 +36,6 @@ InnerName = Annotated[Name, AfterValidator(_check_is_no_path)]
 """Such as a branch or a split, which libraries join to a folder's path."""
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Positive = Annotated[float, Field(gt=0)]
-GraderName = Literal["number", "math", "choice", "exact", "llm", "math+llm"]
 
 _OPERATIONAL = Mark.OPERATIONAL
 
