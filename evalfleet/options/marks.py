@@ -15,6 +15,8 @@ class Mark(Enum):
     """Not compared on resuming: it changes no result, or the content that it names is compared."""
     VERDICTS = auto()
     """Changes verdicts alone: a new value regrades the stored generations."""
+    LATER = auto()
+    """Runs stored by a release lack it, so fingerprints leave it out while it has its default."""
     COMMAND_LINE_ONLY = auto()
     """Could run code, reach files or spend a key, so the HTTP API does not offer it."""
     MODEL_PATH = auto()
