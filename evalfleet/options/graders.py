@@ -1,5 +1,35 @@
-"""What `--grader` may name."""
+"""What `--grader` may name, and what can be told of a grader by its name alone."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal, get_args
 
-GraderName = Literal["number", "math", "choice", "exact", "llm", "math+llm"]
+from pydantic import AfterValidator
+
+BuiltInGrader = Literal["number", "math", "choice", "exact", "llm", "math+llm"]
+BUILT_IN_GRADERS: tuple[str, ...] = get_args(BuiltInGrader)
+
+GraderName = BuiltInGrader
+
+RULES_VERSION = 1
+"""Raise it when a rule changes a verdict, so that a resumed run is graded again and never mixed."""
+
+_WITH_RULES = ("number", "math", "choice", "exact", "math+llm")
+
+
+def grader_version(name: str) -> int:
+    """Today's. A judge's verdicts are paid for, so new rules do not outdate them."""
+    return RULES_VERSION if name in _WITH_RULES else 1
+
+
+def needs_judge(name: str) -> bool:
+    return name in ("llm", "math+llm")
+
+
+def scale_ends(scale: str) -> tuple[int, int]:
+    ends = re.fullmatch(r"\s*(-?\d{1,6})\s*(?:-|\u2013|\.\.|to)\s*(-?\d{1,6})\s*", scale)
+    if not ends or int(ends[1]) >= int(ends[2]):
+        raise ValueError("expected two whole numbers, the lower first, such as 1-5")
+    return int(ends[1]), int(ends[2])
+
+
+RubricScale = Annotated[str, AfterValidator(lambda scale: "{}-{}".format(*scale_ends(scale)))]
