@@ -1,0 +1,92 @@
+"""How likely a model finds a text, and which tokens stand for it: the rules are lm-evaluation-harness's."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from evalfleet.errors import ContextOverflow, ModelError
+
+if TYPE_CHECKING:
+    from evalfleet.models import Prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Likelihood:
+    """Of one continuation."""
+
+    logprob: float
+    """The natural logarithm, summed over its tokens."""
+    tokens: int
+    is_greedy: bool
+    """Whether each of its tokens is the most likely one."""
+    _: KW_ONLY
+    asked_tokens: int = 0
+    """What the model would read if nothing were shared: the context, and all but the last token."""
+    computed_tokens: int = 0
+    """What it did read. A shared token counts for one continuation only, so these add up."""
+    cut_tokens: int = 0
+    """Dropped from the start of a context that did not fit."""
+
+
+class LikelihoodOptions(TypedDict, total=False):
+    shots: str | None
+    """Any name for what the context starts with. Calls that share it go to the replica that has it cached."""
+    trim: bool
+    """Cuts a context that does not fit from the left, instead of failing."""
+    template_args: Mapping[str, Any]
+    """For the chat template."""
+
+
+@dataclass(slots=True)
+class LikelihoodRequest:
+    context: "Prompt | None"
+    """A chat that ends with the assistant's turn is continued in that turn.
+
+    With None, each continuation is a whole document of any length, which is read in windows.
+    """
+    continuations: Sequence[str]
+    _: KW_ONLY
+    shots: str | None = None
+    trim: bool = False
+    template_args: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Window(NamedTuple):
+    """Tokens that are read in one go, of which the last `scored` count."""
+
+    tokens: list[int]
+    scored: int
+    cut: int = 0
+
+
+def continuation_windows(
+    context: str, continuations: Sequence[str], encode: Callable[[list[str]], list[list[int]]]
+) -> list[Window]:
+    """Whitespace that ends the context belongs to the continuation, as it does in running text."""
+    start, *wholes = encode([context.rstrip(), *(context + text for text in continuations)])
+    return [Window(start + whole[len(start) :], max(0, len(whole) - len(start))) for whole in wholes]
+
+
+def fitted(window: Window, limit: int | None, *, trim: bool) -> Window:
+    """At most `limit` tokens, the scored ones included."""
+    length = len(window.tokens)
+    if not window.scored:
+        raise ModelError("A continuation adds no token to its context, so it has no likelihood.")
+    if limit is None or length <= limit:
+        return window
+    if not trim or window.scored >= limit:
+        raise ContextOverflow(
+            f"A context of {length - window.scored} tokens and a continuation of {window.scored} are more "
+            f"than the {limit} that the model can score. Shorten them (fewer --num-shots), "
+            "or raise --max-model-len if the model allows it."
+        )
+    return Window(window.tokens[-limit:], window.scored, length - limit)
+
+
+def rolling_windows(document: list[int], first: int, limit: int | None) -> Iterator[Window]:
+    """Scores each token once, after the token `first`. The last window reaches back for a full context."""
+    tokens = [first, *document]
+    limit = limit or len(tokens) + 1
+    for start in range(1, len(tokens), limit - 1):
+        end = min(start + limit - 1, len(tokens))
+        yield Window(tokens[max(0, end - limit) : end], end - start)
