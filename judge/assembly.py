@@ -1,33 +1,55 @@
 """A run's grader, put together from its options. The LLM judge is imported only if it is asked for."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from evalfleet.grading import Grader
 from evalfleet.models import Model
+from evalfleet.options.graders import grader_version
+from evalfleet.options.graders import needs_judge as needs_judge
+from evalfleet.store.spec import model_settings
 from evalfleet.system.digests import digest
-from judge.graders import make_grader
-
-GRADERS_VERSION = 1
-"""Raise it when a grader changes a verdict, so that a resumed run is graded again and never mixed."""
+from judge.graders import make_grader, reference_problem
 
 
-def needs_judge(name: str) -> bool:
-    return "llm" in name
+@dataclass(frozen=True)
+class Grading:
+    """All that a worker needs to build the grader, besides the judge. It is pickled with the task."""
+
+    name: str
+    rubric: str | None = None
+    scale: str | None = None
+    judge_max_tokens: int = 2048
+    own: Callable[[], Grader] | None = None
+    """A user's class."""
+
+    @property
+    def needs_judge(self) -> bool:
+        return needs_judge(self.name)
+
+    def build(self, judge: Model | None) -> Grader:
+        if self.own:
+            return self.own()
+        if judge is None or not self.needs_judge:
+            return make_grader(self.name)
+        from judge.llm import LlmGrader
+
+        return make_grader(self.name, LlmGrader(judge, self.rubric, self.judge_max_tokens, self.scale))
+
+    def settings(self, judge: dict[str, Any] | None) -> dict[str, Any]:
+        """What of the grader goes into the verdict fingerprint, given the judge's identity."""
+        settings: dict[str, Any] = {"grader": self.name, "grader_version": grader_version(self.name)}
+        if self.needs_judge:
+            from judge.llm import instructions
+
+            settings["rubric"] = digest(instructions(self.rubric, self.scale))
+            settings["judge_max_tokens"] = self.judge_max_tokens
+        return settings | model_settings({"judge": judge} if judge else {})
+
+    def reference_problem(self, reference: str, choices: Sequence[str] = ()) -> str | None:
+        return reference_problem(self.name, reference, choices)
 
 
 def grader_for(name: str, judge: Model | None, rubric: str | None, max_tokens: int) -> Grader:
-    if judge is None or not needs_judge(name):
-        return make_grader(name)
-    from judge.llm import LlmGrader
-
-    return make_grader(name, LlmGrader(judge, rubric, max_tokens))
-
-
-def grader_settings(name: str, rubric: str | None, max_tokens: int) -> dict[str, Any]:
-    """What of the grader goes into the verdict fingerprint."""
-    settings = {"grader": name, "grader_version": GRADERS_VERSION}
-    if not needs_judge(name):
-        return settings
-    from judge.llm import instructions
-
-    return settings | {"rubric": digest(instructions(rubric)), "judge_max_tokens": max_tokens}
+    return Grading(name, rubric, None, max_tokens).build(judge)

@@ -1,63 +1,73 @@
 """A model as the grader."""
 
+from functools import cache
 from importlib.resources import files
-from string import ascii_uppercase
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, create_model
 
 from evalfleet.grading import Answer, Verdict
 from evalfleet.models import Message, Model, Request, Sampling
+from evalfleet.options.graders import scale_ends
+from evalfleet.system.letters import lettered
 from evalfleet.system.text import split_thinking
 from judge.structured import UnreadableReply, ask_for, quoted
 
 
-class _Judgement(BaseModel):
-    # The verdict comes last, so that the model has given its reason before it decides.
-    final_answer: str | None = None
+def _as_text(value: Any) -> str | None:
+    return None if value is None else str(value).strip() or None
+
+
+class _Reasoned(BaseModel):
+    # The verdict comes after these, so that the model has given its reason before it decides.
+    final_answer: Annotated[str | None, BeforeValidator(_as_text)] = None
     reason: str
-    verdict: Literal["correct", "incorrect"]
-
-    @field_validator("verdict", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
-
-    @field_validator("final_answer", mode="before")
-    @classmethod
-    def _as_text(cls, value: Any) -> str | None:
-        return None if value is None else str(value).strip() or None
 
 
-def instructions(rubric: str | None) -> str:
+class _Judgement(_Reasoned):
+    verdict: Annotated[
+        Literal["correct", "incorrect"], BeforeValidator(lambda word: str(word).strip().lower())
+    ]
+
+
+@cache
+def _rating(scale: str) -> type[_Reasoned]:
+    lowest, highest = scale_ends(scale)
+    return create_model("Rating", __base__=_Reasoned, score=(float, Field(ge=lowest, le=highest)))
+
+
+def instructions(rubric: str | None, scale: str | None = None) -> str:
     """The whole fixed text of the judge's prompt."""
     prompts = files("judge") / "prompts"
     rubric = rubric or (prompts / "rubric.txt").read_text(encoding="utf-8")
-    return (prompts / "grader.txt").read_text(encoding="utf-8").replace("{rubric}", rubric.strip())
+    text = (prompts / ("scale.txt" if scale else "grader.txt")).read_text(encoding="utf-8")
+    if scale:
+        text = text.replace("{scale}", "{} to {}".format(*scale_ends(scale)))
+    return text.replace("{rubric}", rubric.strip())
 
 
 class LlmGrader:
-    def __init__(self, model: Model, rubric: str | None, max_tokens: int) -> None:
+    def __init__(self, model: Model, rubric: str | None, max_tokens: int, scale: str | None = None) -> None:
         self._model = model
-        self._instructions = Message(role="system", content=instructions(rubric))
+        self._instructions = Message(role="system", content=instructions(rubric, scale))
         self._sampling = Sampling(max_tokens=max_tokens)
+        self._reply_type: type[Any] = _rating(scale) if scale else _Judgement
 
     async def grade(self, answer: Answer) -> Verdict:
         prompt = [self._instructions, Message(role="user", content=_material(answer))]
         try:
-            judgement = await ask_for(
-                self._model, Request(prompt, self._sampling, cacheable=True), _Judgement
+            reply = await ask_for(
+                self._model, Request(prompt, self._sampling, cacheable=True), self._reply_type
             )
         except UnreadableReply as problem:
             return Verdict(None, reason=f"Unreadable verdict ({problem.cause}). Raw reply: {problem.raw}")
-        return Verdict(judgement.verdict == "correct", judgement.final_answer, judgement.reason)
+        if isinstance(reply, _Judgement):
+            return Verdict(reply.verdict == "correct", reply.final_answer, reply.reason)
+        return Verdict(None, reply.final_answer, reply.reason, scores={"score": reply.score})
 
 
 def _material(answer: Answer) -> str:
-    choices = "\n".join(
-        f"{letter}. {text}" for letter, text in zip(ascii_uppercase, answer.choices, strict=False)
-    )
-    context = {"question": answer.question, "choices": choices}
+    context = {"question": answer.question, "choices": lettered(answer.choices)}
     parts = {label: text for label, text in context.items() if text}
     parts |= {"reference": answer.reference, "response": split_thinking(answer.response)[1]}
     return "\n\n".join(quoted(label, text) for label, text in parts.items())

@@ -14,10 +14,14 @@ from evalfleet.errors import BadInput, Halt, ModelError, describe
 from evalfleet.grading import Answer, Grader, Verdict
 from evalfleet.options import GraderOptions
 from evalfleet.store.records import failed_verdict
-from evalfleet.store.spec import model_settings
-from judge.assembly import grader_for, grader_settings, needs_judge
+from judge.assembly import Grading, grader_for, needs_judge
 
 _IN_FLIGHT = 256
+
+
+def choose_grading(options: GraderOptions, name: str) -> Grading:
+    rubric = read_rubric(options, name)
+    return Grading(name, rubric, None, options.judge_max_tokens)
 
 
 def read_rubric(options: GraderOptions, grader: str) -> str | None:
@@ -33,8 +37,7 @@ def read_rubric(options: GraderOptions, grader: str) -> str | None:
 def verdict_settings(
     options: GraderOptions, grader: str, rubric: str | None, judge: dict[str, Any] | None
 ) -> dict[str, Any]:
-    settings = grader_settings(grader, rubric, options.judge_max_tokens)
-    return settings | model_settings({"judge": judge} if judge else {})
+    return Grading(grader, rubric, None, options.judge_max_tokens).settings(judge)
 
 
 @contextmanager
