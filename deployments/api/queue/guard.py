@@ -8,6 +8,7 @@ from typing import Any
 from deployments.api.answers import InvalidFields
 from deployments.api.queue.submissions import Body, Tasks, given_options, options_in
 from evalfleet.options import RunOptions
+from evalfleet.options.graders import BUILT_IN_GRADERS
 from evalfleet.options.marks import Mark, marks, names_a_file
 
 _NO_CODE = "A request cannot name Python code. Use a built-in one, or the command line."
@@ -52,6 +53,8 @@ class Guard:
 
     def _check(self, options: RunOptions, name: str, value: Any, bases: list[Path]) -> Any:
         model = type(options)
+        if name == "grader" and value not in BUILT_IN_GRADERS:
+            raise ValueError(f"A request can name only these graders: {', '.join(BUILT_IN_GRADERS)}.")
         if value in options.code_references().get(name, ()):
             raise ValueError(_NO_CODE)
         if Mark.SERVER_URL in marks(model, name) and value not in self._base_urls:
