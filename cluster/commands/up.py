@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 from cluster.runtime.connect import ray_cluster, running_cluster
 from cluster.service.head import one_command_at_a_time, own_head, start_head
@@ -67,7 +66,7 @@ def _deploy(settings: ServiceSettings) -> None:
             ("API docs", f"{settings.url}/docs"),
             ("Metrics", f"{settings.url}/metrics"),
             ("Results", settings.results_dir),
-            ("Ray cluster", os.environ["RAY_ADDRESS"]),
+            ("Ray cluster", str(running_cluster())),
             ("Ray dashboard", dashboard),
             ("Prometheus discovery", discovery),
         ]
@@ -81,11 +80,11 @@ def _check_can_start(settings: ServiceSettings) -> None:
 
 
 def _ray_addresses() -> tuple[str, str]:
-    from ray._private import worker
+    from deployments.ray_compat import dashboard_and_temp_dir
 
-    if not (dashboard := worker.get_dashboard_url()):
+    dashboard, temp_dir = dashboard_and_temp_dir()
+    if not dashboard:
         raise BadInput("This Ray cluster has no dashboard, which runs its jobs. Start its head with one.")
-    temp_dir = Path(worker.global_worker.node.get_temp_dir_path())  # type: ignore[union-attr]
     return f"http://{dashboard}", str(temp_dir / "prom_metrics_service_discovery.json")
 
 

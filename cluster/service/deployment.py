@@ -5,14 +5,14 @@ import logging
 from contextlib import ExitStack
 
 from ray import serve
-from ray.experimental import internal_kv
 
 from cluster.service.ray_jobs import RayJobs, on_this_node
 from cluster.service.settings import ServiceSettings
-from deployments.serve_apps import KV_NAMESPACE, applications, ensure_app, keep_replica_on_loopback
+from deployments.ray_compat import KeyValues, applications, keep_replica_on_loopback
+from deployments.serve_apps import ensure_app
 
 APP_NAME = "evalfleet-api"
-_SETTINGS_KEY = b"service"
+_STORE, _SETTINGS_KEY = KeyValues("evalfleet"), "service"
 
 _log = logging.getLogger(__name__)
 
@@ -47,14 +47,14 @@ def deploy(settings: ServiceSettings) -> None:
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=10,
     )
-    internal_kv._internal_kv_put(_SETTINGS_KEY, settings.model_dump_json(), namespace=KV_NAMESPACE)
+    _STORE.put(_SETTINGS_KEY, settings.model_dump_json())
     ensure_app(APP_NAME, deployment(ServiceReplica).bind(settings))
 
 
 def deployed() -> tuple[ServiceSettings, str] | None:
     """The settings of this cluster's service, and Serve's status for it."""
     details = applications().get(APP_NAME)
-    stored = internal_kv._internal_kv_get(_SETTINGS_KEY, namespace=KV_NAMESPACE)
+    stored = _STORE.get(_SETTINGS_KEY)
     return (ServiceSettings.model_validate_json(stored), details["status"]) if details and stored else None
 
 
@@ -66,4 +66,4 @@ def wind_down() -> None:
 def remove() -> None:
     if APP_NAME in applications():
         serve.delete(APP_NAME)
-    internal_kv._internal_kv_del(_SETTINGS_KEY, namespace=KV_NAMESPACE)
+    _STORE.delete(_SETTINGS_KEY)

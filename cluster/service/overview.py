@@ -7,16 +7,17 @@ from deployments.judge.replica import judge_limits
 from deployments.models.apps import ModelApp, model_apps
 from deployments.models.claims import claims_on, idle_seconds
 from deployments.models.placement import ACCELERATOR_LABEL
+from deployments.ray_compat import free_gpus
 from evalfleet.analysis.figures import count_of
 
 
 def gpu_lines() -> list[str]:
-    free = ray._private.state.available_resources_per_node()
+    free = free_gpus()
     rows = [
         (
             node["NodeManagerAddress"],
             node["Labels"].get(ACCELERATOR_LABEL, "-"),
-            f"{total - free.get(node['NodeID'], {}).get('GPU', 0):g}",
+            f"{total - free.get(node['NodeID'], 0):g}",
             f"{total:g}",
         )
         for node in ray.nodes()

@@ -10,6 +10,7 @@ from cluster.runtime import announcements
 from cluster.service.job_command import job_command
 from cluster.service.settings import ServiceSettings
 from deployments.api.queue.jobs import Announcement, JobState
+from deployments.ray_compat import job_client
 
 T = TypeVar("T")
 
@@ -20,16 +21,10 @@ def on_this_node() -> dict[str, str]:
     return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, *arguments: Any, **keywords: Any) -> Any:
-        """Ray's client would wait for ever."""
-        return super()._do_request(*arguments, **{"timeout": _TIMEOUT_S, **keywords})
-
-
 class RayJobs:
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings = settings
-        self._client = _Client(ray.get_runtime_context().gcs_address)
+        self._client: JobSubmissionClient = job_client(_TIMEOUT_S)
         # Drivers run beside the service, so the paths that it checks and reads are theirs too.
         self._node = on_this_node()
 
