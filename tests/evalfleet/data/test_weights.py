@@ -57,8 +57,8 @@ def test_every_piece_of_a_large_file_counts(folder, monkeypatch):
     seen = set()
     for at in range(11):
         (folder / "model.safetensors").write_bytes(bytes(at) + b"x" + bytes(10 - at))
-        digests.add(files(folder))
-    assert len(digests) == 11
+        seen.add(files(folder))
+    assert len(seen) == 11
 
 
 @pytest.mark.parametrize(("settled_ns", "reads_again"), [(0, False), (10**12, True)])
