@@ -59,15 +59,15 @@ def dispatch(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     exit_if_shadowed()
-    _run_and_exit(sys.argv[1:])
+    run_and_exit(sys.argv[1:])
 
 
 def run_task(name: str) -> NoReturn:
     """`python -m tasks.NAME` is `evalfleet run NAME`."""
-    _run_and_exit(["run", name, *sys.argv[1:]])
+    run_and_exit(["run", name, *sys.argv[1:]])
 
 
-def _run_and_exit(argv: Sequence[str]) -> NoReturn:
+def run_and_exit(argv: Sequence[str]) -> NoReturn:
     collect_seldom()
     code = dispatch(argv)
     # Otherwise the interpreter's last collections walk every imported module, for half a second.

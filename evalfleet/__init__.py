@@ -5,37 +5,51 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalfleet.analysis.runs import load_run
-    from evalfleet.data.files import read_rows
+    from evalfleet.data.benchmarks import has_local_split, load_split
+    from evalfleet.data.files import Row, read_rows
     from evalfleet.errors import BadInput
-    from evalfleet.grading import Verdict
+    from evalfleet.grading import Answer, Grader, Verdict
+    from evalfleet.likelihood import Likelihood
     from evalfleet.memory import Memory, Reward
-    from evalfleet.models import Generation, Message, Model, Request, Sampling
+    from evalfleet.metrics import Metric
+    from evalfleet.models import Generation, Message, Model, Prompt, Request, Sampling
     from evalfleet.options import Options
     from evalfleet.task import Context, Sample, Solution, Task
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Answer",
     "BadInput",
     "Context",
     "Generation",
+    "Grader",
+    "Likelihood",
     "Memory",
     "Message",
+    "Metric",
     "Model",
     "Options",
+    "Prompt",
     "Request",
     "Reward",
+    "Row",
     "Sample",
     "Sampling",
     "Solution",
     "Task",
     "Verdict",
+    "has_local_split",
     "load_run",
+    "load_split",
     "read_rows",
 ]
 
 # Searched in this order on first use, lightest first: every worker imports this package.
-_MODULES = ("errors", "models", "grading", "memory", "options", "task", "data.files", "analysis.runs")
+_MODULES = (
+    *("errors", "models", "likelihood", "grading", "metrics", "memory", "options", "task"),
+    *("data.files", "data.benchmarks", "analysis.runs"),
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """What a grader is given and what it decides."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -25,8 +26,8 @@ class Verdict:
     """A judge's explanation or, if `correct` is None, what went wrong and its raw reply."""
     columns: dict[str, Any] = field(default_factory=dict)
     """Values for the task's own `columns`."""
-    scores: dict[str, float] = field(default_factory=dict)
-    """Each is stored as a column of its name, and reported as a metric."""
+    scores: Mapping[str, float | None] = field(default_factory=dict)
+    """Each is stored as a column of its name, and reported as a metric. None leaves this row out."""
 
     def __post_init__(self) -> None:
         # `answer and answer == reference` and a regular expression's match are plain yeses and noes too.

@@ -1,14 +1,17 @@
 """A benchmark: `load` samples, `solve` one, `score` it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from evalfleet.calls.serving import ModelChoice
+from evalfleet.errors import BadInput
 from evalfleet.grading import Answer, Grader, Verdict
+from evalfleet.metrics import Metric
 from evalfleet.models import Model, Prompt, Request, Sampling
 from evalfleet.options import Options, RunOptions
+from evalfleet.options.graders import needs_judge
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
@@ -24,6 +27,8 @@ class Sample:
     """A group's samples run in order on one worker, and count as one cluster in the statistics."""
     tags: Mapping[str, str | int] | None = None
     """Stored as columns. `Task.breakdowns` names those to report scores by."""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else `solve` or `score` needs, as JSON values. It is not stored, but a change is noticed."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -66,6 +71,10 @@ class Task(ABC, Generic[OptionsT]):
     breakdowns: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[Mapping[str, Any]] = {}
     """Further stored columns and their types: str, int, float, bool, a TypedDict, or a list of one."""
+    metrics: Sequence[Metric] = ()
+    """Needed only for what is not the plain mean of a score. `load` may set it."""
+    views: Mapping[str, Any] = {}
+    """How summaries and reports lay out the task's own columns: see `evalfleet.views`."""
 
     def __init__(self, options: OptionsT) -> None:
         self.options = options
@@ -119,7 +128,7 @@ class Task(ABC, Generic[OptionsT]):
     def roles(self) -> dict[str, ModelChoice]:
         """The models to start or reach. A change of `judge` regrades; a change of any other is refused."""
         roles = {"model": self.options.model()}
-        if "llm" in self.grader_name():
+        if needs_judge(self.grader_name()):
             roles["judge"] = self.options.judge()
         return roles
 
@@ -134,3 +143,18 @@ class Task(ABC, Generic[OptionsT]):
     def needs_previous(self, sample: Sample) -> bool:
         """Whether the sample has to wait for a resume when the one before it in its group failed."""
         return True
+
+    # Hooks for evalfleet's own tasks.
+
+    @classmethod
+    def _member(cls, name: str) -> "type[Task[Any]]":
+        """The task `FAMILY/NAME`, if this one is a family."""
+        raise BadInput(f"{cls.name} is one task, and has no {name!r} in it.")
+
+    def _sources(self) -> dict[str, str]:
+        """The versions of libraries and the revisions of data that `load` used, for `run.json`."""
+        return {}
+
+    def _figures(self, rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        """Metrics that only the task's code can compute, from the scored rows of a run that has ended."""
+        return {}

@@ -33,7 +33,7 @@ def flags_of(*command):
 def members_of(value):
     if inspect.isfunction(value):
         return set(inspect.signature(value).parameters)
-    ours = [vars(base) for base in value.__mro__ if base.__module__.startswith("evalfleet")]
+    ours = [vars(base) for base in getattr(value, "__mro__", ()) if base.__module__.startswith("evalfleet")]
     members = {name for names in ours for name in names.get("__annotations__", {})}
     if value is not evalfleet.Options:
         methods = {

@@ -29,8 +29,7 @@ def main(argv: list[str]) -> int:
     if outcome.summary:
         print(render_summary(outcome.summary, outcome.location), flush=True)
     if outcome.cause:
-        start = (
-            ["python", *sys.orig_argv[1:3]] if sys.orig_argv[1:2] == ["-m"] else ["evalfleet", "run", name]
-        )
-        raise Halt(f"{outcome.cause}\nTo resume: {shlex.join([*start, *flags])}")
+        as_module = sys.orig_argv[1:2] == ["-m"] and sys.orig_argv[2].startswith("tasks.")
+        command = ["python", *sys.orig_argv[1:]] if as_module else ["evalfleet", "run", *argv]
+        raise Halt(f"{outcome.cause}\nTo resume: {shlex.join(command)}")
     return 0

@@ -59,6 +59,8 @@ def execute(plan: Plan) -> Outcome:
                 cause = Halt("Interrupted.")
             for number in _SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
+            if not recorder.is_hurried:
+                recorder.progress.figures = plan.task._figures(writer.scored_rows())
             return close_run(writer, recorder, cause)
 
 

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import platform
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
 from itertools import islice
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from cluster.run import roles
 from cluster.run.grading import read_rubric, verdict_settings
@@ -16,6 +19,7 @@ from evalfleet import __version__
 from evalfleet.calls.prices import price_of
 from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
 from evalfleet.errors import BadInput
+from evalfleet.metrics import Metric
 from evalfleet.options import Options, RunOptions
 from evalfleet.options.marks import Mark, marks, names_a_file
 from evalfleet.store.spec import RunSpec, model_settings
@@ -45,7 +49,7 @@ def make_plan(task: Task[Any]) -> Plan:
     models = {name: role.identity for name, role in resolved.items()}
     data_hash, prompt_hash = _hashes(task, samples)
     repeats = options.repeats if isinstance(options, Options) else 1
-    sampling = asdict(task.sampling())
+    sampling = task.sampling().settings()
     generation_settings = {
         "task": task.name,
         "task_version": task.version,
@@ -72,13 +76,22 @@ def make_plan(task: Task[Any]) -> Plan:
         total=len(samples) * repeats,
         repeats=repeats,
         breakdowns=list(task.breakdowns),
+        metrics=task.metrics if _is_list_of(task.metrics, Metric) else [],
+        views=task.views
+        if isinstance(task.views, dict) and _is_list_of([*task.views.values()], dict)
+        else {},
         notes=task.notes,
         generation_settings=json.loads(json.dumps(generation_settings)),
         verdict_settings=scoring_settings,
-        versions=_versions(),
+        versions=_versions() | task._sources(),
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
     return Plan(task, samples, resolved, rubric, {**_tag_types(task, samples), **task.columns}, spec)
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    """A task that is older than `Task.metrics` and `Task.views` may use the names for something else."""
+    return isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value)
 
 
 def _load(task: Task[Any]) -> list[Sample]:
@@ -119,11 +132,23 @@ def _hashes(task: Task[Any], samples: list[Sample]) -> tuple[str, str]:
     data, prompts = hashlib.sha256(), hashlib.sha256()
     for sample in samples:
         content = [sample.id, sample.input, sample.reference, sample.choices, sample.group, sample.tags]
-        data.update(json.dumps(content, sort_keys=True, default=dict).encode())
+        try:
+            content += [sample.data] if sample.data else []
+            data.update(json.dumps(content, sort_keys=True, default=_as_json).encode())
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"Sample {sample.id}: `data` and `tags` hold JSON values only: {error}") from None
         prompt = task.prompt(sample)
         text = prompt if isinstance(prompt, str) else json.dumps(prompt, sort_keys=True)
         prompts.update(text.encode(errors="surrogatepass") + b"\0")
     return data.hexdigest()[:16], prompts.hexdigest()[:16]
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value)
 
 
 def _options_marked(
@@ -136,6 +161,9 @@ def _options_marked(
         for name, value in options.model_dump(mode="json").items()
         if marks(model, name) & {Mark.OPERATIONAL, Mark.VERDICTS} == ({mark} if mark else set())
         and not names_a_file(model, name)
+        and not (
+            Mark.LATER in marks(model, name) and getattr(options, name) == model.model_fields[name].default
+        )
         and not (leave_out and name in leave_out.model_fields)
     }
 

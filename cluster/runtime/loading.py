@@ -26,6 +26,8 @@ def find_task(name: str) -> type[Task[Any]]:
         found = import_object(name)
     elif name in (registered := registered_tasks()):
         found = _import(registered[name])
+    elif (family := name.partition("/"))[0] in registered:
+        found = _import(registered[family[0]])._member(family[2])
     else:
         raise BadInput(
             f"Unknown task {name!r}. Give one of {', '.join(sorted(registered))}, or module:Class."

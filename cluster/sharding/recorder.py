@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from cluster.sharding.metrics import RunMetrics
 from cluster.terminal.console import say
 from evalfleet.calls.ledger import Ledger, Tally
 from evalfleet.errors import BadInput, ContextOverflow, Halt
-from evalfleet.store.records import Key, Record, key_of
+from evalfleet.store.records import SCORES, Key, Record, key_of
 from evalfleet.store.spec import Usage
 from evalfleet.store.writer import RunWriter
 
@@ -61,7 +62,10 @@ class Recorder:
         self.progress.ok += statuses.count("ok")
         self.progress.ungraded += statuses.count("ungraded")
         self.progress.errors += statuses.count("error")
-        self.progress.correct += sum(record.get("correct") is True for record in records)
+        self.progress.add_scores("correct", (record.get("correct") for record in records))
+        scores = [each for record in records if (each := record.get(SCORES))]
+        for name in dict.fromkeys(chain.from_iterable(scores)):
+            self.progress.add_scores(name, (each.get(name) for each in scores))
         for role, tally in usage.items():
             self.progress.usage.setdefault(role, Usage()).add(tally)
         self.metrics.count(records, usage)

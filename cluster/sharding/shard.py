@@ -127,7 +127,7 @@ class Shard:
                 if record.get("status") == "error":
                     failed_before = failed_before or sample.id
                     continue
-                previous = solution or records.solution_of(record, self._task.columns)
+                previous = solution or records.solution_of(record, self._task, sample)
                 if not record.get("status"):
                     self._spawn(self._score(sample, previous, context, record))
         self._uplink.free_slot()

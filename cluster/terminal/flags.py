@@ -41,7 +41,11 @@ def parse_flags(
             if Mark.POSITIONAL in marks(model, name):
                 section.add_argument(name, **_positional(model, name))
             else:
-                spellings = [flag_name(name), *([short[name]] if name in short else [])]
+                spellings = [
+                    flag_name(name),
+                    *_other_spellings(model, name),
+                    *([short[name]] if name in short else []),
+                ]
                 section.add_argument(*spellings, dest=name, **_flag(model, name))
     given, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -73,6 +77,13 @@ def _sections(model: type[BaseModel]) -> dict[str, list[str]]:
             if own := [name for name in owner.model_fields if name not in inherited]:
                 sections.setdefault((owner.__doc__ or "Options").splitlines()[0], []).extend(own)
     return sections
+
+
+def _other_spellings(model: type[BaseModel], name: str) -> list[str]:
+    """An option's aliases, such as another tool's name for it, with hyphens or underscores."""
+    aliases = getattr(model.model_fields[name].validation_alias, "choices", [])
+    spellings = {spelling for alias in aliases for spelling in (f"--{alias}", flag_name(alias))}
+    return sorted(spellings - {flag_name(name)})
 
 
 def _is_list(model: type[BaseModel], name: str) -> bool:

@@ -52,6 +52,10 @@ def part_names(folder: Folder, under: str = SAMPLES) -> list[str]:
     return [name for name in names if name.endswith(".parquet") and not name.startswith(f"{under}/.")]
 
 
+def has_rows(folder: Folder) -> bool:
+    return bool(part_names(folder) or part_names(folder, GENERATIONS))
+
+
 def read_part(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """A part in slices, so that memory does not grow with the run. Columns that it lacks are left out."""
     with folder.open(name) as file:

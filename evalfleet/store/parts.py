@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import COMPACTED, SAMPLES, part_names, read_part
+from evalfleet.store.schema import conformed
 
 _SETTINGS = {"compression": "zstd", "compression_level": 1, "write_page_checksum": True}
 _ROW_GROUP_BYTES = 8 << 20
@@ -35,7 +36,7 @@ def slices(folder: Folder, under: str, columns: Sequence[str] | None = None) -> 
 def compact(folder: Folder, schema: pa.Schema, keep: Callable[[pa.Table], pa.Table] | None = None) -> None:
     """Makes `samples/` one file. A crash at any point is put right by `finish_compaction`."""
     finish_compaction(folder)
-    tables = slices(folder, SAMPLES)
+    tables = (conformed(table, schema) for table in slices(folder, SAMPLES))
     with folder.writing(COMPACTED) as file, pq.ParquetWriter(file, schema, **_SETTINGS) as writer:
         for row_group in _regroup(map(keep, tables) if keep else tables):
             writer.write_table(in_sample_order(row_group))

@@ -1,11 +1,14 @@
 """The stored row. A failure is a status with a cause, never a wrong answer."""
 
 import json
-from collections.abc import Mapping
+import math
+from contextlib import suppress
 from typing import Any, TypeAlias
 
+from evalfleet.errors import BadInput
 from evalfleet.grading import Verdict
-from evalfleet.task import Sample, Solution
+from evalfleet.models import Prompt
+from evalfleet.task import Sample, Solution, Task
 
 Record: TypeAlias = dict[str, Any]
 Key: TypeAlias = tuple[str, int]
@@ -31,6 +34,8 @@ COLUMNS: dict[str, Any] = {
     "completion_tokens": int,
     "latency_s": float,
 }
+SCORES = "<scores>"
+"""A record holds its verdict's scores under this key, until each is written as a column."""
 
 
 def key_of(record: Record) -> Key:
@@ -62,27 +67,47 @@ def failed_verdict(cause: str) -> Verdict:
 
 
 def graded(record: Record, verdict: Verdict) -> Record:
+    scores = {name: _number(name, value) for name, value in verdict.scores.items() if value is not None}
+    if unfit := [name for name, value in scores.items() if not math.isfinite(value)]:
+        return graded(record, Verdict(reason=f"The score {unfit[0]} is {scores[unfit[0]]}."))
     return record | {
         "error": None,
         **verdict.columns,
-        "status": "ungraded" if verdict.correct is None else "ok",
+        SCORES: scores,
+        "status": "ungraded" if verdict.correct is None and not verdict.scores else "ok",
         "correct": None if verdict.correct is None else bool(verdict.correct),
         "prediction": None if verdict.prediction is None else str(verdict.prediction),
         "grader_reason": verdict.reason,
     }
 
 
-def solution_of(record: Record, columns: Mapping[str, Any]) -> Solution:
-    """The stored solution. A chat prompt comes back as the JSON text that it is stored as."""
+def prompt_in(text: str) -> Prompt:
+    """A chat is stored as JSON."""
+    with suppress(ValueError, TypeError, RecursionError):
+        if text == "[]" or (text.startswith('[{"') and all("role" in each for each in json.loads(text))):
+            return list(json.loads(text))
+    return text
+
+
+def solution_of(record: Record, task: Task[Any], sample: Sample) -> Solution:
+    prompt = prompt_in(record["prompt"])
+    only_looks_like_a_chat = isinstance(prompt, list) and task.prompt(sample) == record["prompt"]
     return Solution(
-        prompt=record["prompt"],
+        prompt=record["prompt"] if only_looks_like_a_chat else prompt,
         response=record["response"],
         thinking=record["thinking"],
         finish_reason=record["finish_reason"],
         prompt_tokens=record["prompt_tokens"],
         completion_tokens=record["completion_tokens"],
-        columns={name: record.get(name) for name in columns},
+        columns={name: record.get(name) for name in task.columns},
     )
+
+
+def _number(name: str, value: Any) -> float:
+    if isinstance(name, str) and hasattr(value, "__float__") and not isinstance(value, str):
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(value)
+    raise BadInput(f"A score is a number with a name, and {name!r}: {value!r:.60} is not.")
 
 
 def _about(sample: Sample, repeat: int) -> Record:

@@ -1,26 +1,40 @@
 """From records to Arrow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 import pyarrow as pa
 
 from evalfleet.errors import BadInput
-from evalfleet.store.records import COLUMNS, Record
+from evalfleet.store.records import COLUMNS, SCORES, Record
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def schema_with(task_columns: Mapping[str, Any]) -> pa.Schema:
-    """One schema for every part of a run, even a part in which a column is all null."""
+    """Declared, since a part in which a column is all null would not show its type."""
     if taken := sorted(COLUMNS.keys() & task_columns.keys()):
         raise BadInput(f"The column name {taken[0]!r} is evalfleet's own. Give yours another name.")
     return pa.schema([(name, _arrow_type(kind)) for name, kind in {**COLUMNS, **task_columns}.items()])
 
 
+def with_scores(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    for name in names:
+        if name in schema.names:
+            raise BadInput(f"The score {name!r} has the name of a column. Give it another.")
+        schema = schema.append(pa.field(name, pa.float64()))
+    return schema
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A part that was written before the run gained or changed a column."""
+    return table if table.schema == schema else to_table(table.to_pylist(), schema)
+
+
 def to_table(records: Sequence[Record], schema: pa.Schema) -> pa.Table:
+    rows = [record | scores if (scores := record.get(SCORES)) else record for record in records]
     try:
-        return pa.Table.from_pylist(records, schema=schema)
+        return pa.Table.from_pylist(rows, schema=schema)
     except UnicodeEncodeError:
         return to_table(_without_surrogates(records), schema)
     except (ValueError, TypeError, OverflowError) as error:

@@ -1,5 +1,6 @@
 """What a run is (`run.json`) and how far it has come (`progress.json`)."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -8,7 +9,7 @@ from evalfleet.calls.ledger import Tally
 from evalfleet.metrics import Metric
 from evalfleet.system.digests import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Stored(BaseModel):
@@ -34,6 +35,7 @@ class RunSpec(Stored):
     """Those that the task declares."""
     scores: list[str] = []
     """The columns that verdicts have given scores for, in the order in which they first came."""
+    views: dict[str, Any] = {}
     notes: list[str]
     generation_settings: dict[str, Any]
     """Everything that changes generations, by name. No replica count, concurrency or address."""
@@ -91,6 +93,8 @@ class Progress(Stored):
     errors: int = 0
     totals: dict[str, tuple[float, int]] = {}
     """The sum and the count of `correct` and of each score, over the scored rows that have it."""
+    figures: dict[str, Any] = {}
+    """What the task computed over all rows when the run last ended."""
     elapsed_s: float = 0.0
     """Time spent on samples, without starting Ray or loading models."""
     usage: dict[str, Usage] = {}
@@ -99,7 +103,16 @@ class Progress(Stored):
     """What counts against `--max-cost`: money spent, and the worst case of calls that may have been."""
     cause: str | None = None
     """Why the run last stopped short."""
+    stopped_early: dict[str, Any] | None = None
+    """What `--against` had decided when it ended the run."""
 
     @property
     def done(self) -> int:
         return self.ok + self.ungraded + self.errors
+
+    def add_scores(self, name: str, values: Iterable[float | None]) -> None:
+        if known := [value for value in values if value is not None]:
+            total, count = self.totals.get(name, (0.0, 0))
+            self.totals[name] = total + sum(known), count + len(known)
+            if name == "correct":
+                self.correct += int(sum(known))

@@ -11,8 +11,8 @@ from evalfleet.store import layout, parts
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import GENERATIONS, SAMPLES
 from evalfleet.store.lease import Lease
-from evalfleet.store.records import Key, Record, key_of
-from evalfleet.store.schema import to_table
+from evalfleet.store.records import SCORES, Key, Record, key_of
+from evalfleet.store.schema import to_table, with_scores
 from evalfleet.store.spec import Progress, RunSpec, differences
 
 _NO_VERDICT = dict.fromkeys(("status", "correct", "prediction", "grader_reason", "error"))
@@ -50,7 +50,7 @@ class RunWriter:
     def prepare(self, say: Callable[[str], None]) -> None:
         """Leaves only graded rows in `samples/`. Each step is safe to repeat after a crash."""
         stored = layout.read_spec(self.folder)
-        if stored and (layout.part_names(self.folder) or layout.part_names(self.folder, GENERATIONS)):
+        if stored and layout.has_rows(self.folder):
             _check_same_generations(self.folder, stored, self.spec)
             self.spec = self.spec.model_copy(update={"created_at": stored.created_at})
         self.progress = layout.read_progress(self.folder)
@@ -61,6 +61,7 @@ class RunWriter:
             self._set_damaged_parts_aside(say)
             if changed := differences(stored.verdict_settings, self.spec.verdict_settings):
                 say(f"Grading every stored generation again, since this changed: {', '.join(changed)}.")
+            self._keep_columns(stored, scores=[] if changed else stored.scores)
             self._reopen_rows(regrade_all=bool(changed))
         self.write_spec(self.spec)
         self._count_finished()
@@ -75,18 +76,27 @@ class RunWriter:
         rows = (row for table in parts.slices(self.folder, SAMPLES) for row in table.to_pylist())
         return {key: row for row in rows if (key := key_of(row)) in keys}
 
+    def scored_rows(self) -> Iterator[Record]:
+        for table in parts.slices(self.folder, SAMPLES):
+            yield from (row for row in table.to_pylist() if row["status"] == "ok")
+
     def warm_up(self) -> None:
         """Arrow imports pandas with its first table, which is better done while the shards are starting."""
         parts.in_sample_order(to_table([], self._schema))
 
     def write_spec(self, spec: RunSpec) -> None:
-        self.spec = spec
         self._write_json(layout.SPEC, spec.model_dump(mode="json"))
+        self.spec = spec
 
     def write_progress(self, progress: Progress) -> None:
         self._write_json(layout.PROGRESS, progress.model_dump(mode="json"))
 
     def write_samples(self, records: Sequence[Record]) -> None:
+        names = dict.fromkeys(name for record in records for name in record.get(SCORES, ()))
+        if new := [name for name in names if name not in self.spec.scores]:
+            schema = with_scores(self._schema, new)
+            self.write_spec(self.spec.model_copy(update={"scores": self.spec.scores + new}))
+            self._schema = schema
         self._write_part(self._samples, records)
 
     def write_generations(self, records: Sequence[Record]) -> None:
@@ -126,6 +136,15 @@ class RunWriter:
                 self.folder.move(name, f"{layout.DAMAGED}/{name.replace('/', '-')}.damaged")
                 say(f"{name} is damaged. It was moved to {layout.DAMAGED}/, and its samples will be redone.")
 
+    def _keep_columns(self, stored: RunSpec, scores: list[str]) -> None:
+        """What a task no longer declares is not thrown away."""
+        if layout.has_rows(self.folder):
+            for column in layout.read_schema(self.folder):
+                if column.name not in (*self._schema.names, *stored.scores):
+                    self._schema = self._schema.append(column)
+        self._schema = with_scores(self._schema, scores)
+        self.spec = self.spec.model_copy(update={"scores": scores})
+
     def _reopen_rows(self, *, regrade_all: bool) -> None:
         """Drops failed rows, and sends those that need a verdict back to `generations/` first."""
         kept = [] if regrade_all else ["ok"]
@@ -142,14 +161,25 @@ class RunWriter:
         parts.compact(self.folder, self._schema, keep)
 
     def _count_finished(self) -> None:
-        correct = 0
-        for table in parts.slices(self.folder, SAMPLES, ["sample_id", "repeat", "correct"]):
+        counts = {
+            "correct": 0,
+            "totals": {},
+            "figures": {},
+            "ungraded": 0,
+            "errors": 0,
+            "cause": None,
+            "stopped_early": None,
+        }
+        self.progress = self.progress.model_copy(update=counts)
+        for table in parts.slices(
+            self.folder, SAMPLES, ["sample_id", "repeat", "correct", *self.spec.scores]
+        ):
             self.finished.update(
                 zip(table["sample_id"].to_pylist(), table["repeat"].to_pylist(), strict=True)
             )
-            correct += sum(table["correct"].to_pylist())
-        counts = {"ok": len(self.finished), "correct": correct, "ungraded": 0, "errors": 0, "cause": None}
-        self.progress = self.progress.model_copy(update=counts)
+            for name in table.column_names[2:]:
+                self.progress.add_scores(name, table[name].to_pylist())
+        self.progress.ok = len(self.finished)
 
 
 def _check_is_ours(folder: Folder) -> None:
