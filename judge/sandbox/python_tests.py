@@ -1,0 +1,93 @@
+"""The `python-tests` grader: the reference is Python that raises unless the reply's code is right."""
+
+import ast
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass, replace
+
+from evalfleet.data.files.row import Row
+from evalfleet.grading import Answer, Verdict
+from evalfleet.sandbox import DEFAULT_TIMEOUT_S, Sandbox
+from evalfleet.system.text import split_thinking
+
+TESTS_NAMES = ("tests", "test", "test_list", "test_code", "unit_tests")
+
+_FENCED = re.compile(r"```[ \t]*+([\w+-]*+)[^\n`]*+\n(.*?)(?:```(?=[ \t]*+$)|^[ \t]*+```|\Z)", re.M | re.S)
+_PYTHON = ("", "py", "python", "python3")
+_DEFINED = re.compile(r"^(?:async +def|def|class) +(\w+)", re.M)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+async def run_tests(
+    sandbox: Sandbox, program: str, tests: str, timeout: float = DEFAULT_TIMEOUT_S
+) -> Verdict:
+    """Correct only if the tests run to their end. A `SandboxError` is let through, to leave it ungraded."""
+    failure = (await sandbox.run_python(program, tests=tests, timeout=timeout)).failure
+    return Verdict(failure is None, reason=failure)
+
+
+@dataclass(frozen=True)
+class PythonTests:
+    sandbox: Sandbox
+
+    async def grade(self, answer: Answer) -> Verdict:
+        if problem := tests_problem(answer.reference):
+            return Verdict(None, reason=f"The reference cannot be read: {problem}.")
+        program = program_in(answer)
+        return replace(await run_tests(self.sandbox, program, answer.reference), prediction=program or None)
+
+
+def program_in(answer: Answer) -> str:
+    """The reply's code, after the question if that is the start of the program."""
+    reply, start = split_thinking(answer.response)[1].replace("\r\n", "\n"), answer.question
+    blocks = [code for language, code in _FENCED.findall(reply) if language.lower() in _PYTHON]
+    before_fences = reply.partition("```")[0]
+    tested = set(re.findall(r"\w+", answer.reference))
+    # Drafts come before a solution, and examples of its use after it.
+    if solutions := [code for code in map(textwrap.dedent, blocks) if tested & {*_DEFINED.findall(code)}]:
+        code = solutions[-1]
+    else:
+        code = blocks[0] if blocks and not _is_indented(before_fences) else before_fences
+    if not _DEFINED.search(start):
+        return textwrap.dedent(code)
+    is_whole = _parsed(start) is not None
+    if is_whole or (_is_indented(code) and _parsed(f"{start}\n    pass")):
+        return start + ("" if start[-1].isspace() else "\n") + code
+    return textwrap.dedent(code)
+
+
+def tests_in(row: Row, column: str) -> str:
+    """From text or a list of statements. HumanEval's only define `check`, and name its argument apart."""
+    is_list = isinstance(row[column], list) or row.text(column).lstrip().startswith(("['", '["'))
+    tests = "\n".join(map(str, row.items_of(column))) if is_list else row.text(column)
+    if row.filled("test_setup_code"):
+        tests = f"{row.text('test_setup_code')}\n{tests}"
+    if row.filled("entry_point") and "check" in _DEFINED.findall(tests):
+        tests = f"{tests}\ncheck({row.text('entry_point').strip()})"
+    return tests
+
+
+def tests_problem(tests: str) -> str | None:
+    """Why every program would pass these tests, or none."""
+    if (module := _parsed(tests)) is None:
+        return "the tests are not valid Python"
+    if re.search(r"\b(?:unittest|pytest)\.main\(", tests):
+        return "a test runner's failures cannot be seen. Use plain `assert` statements"
+    statements = [statement for statement in module.body if not isinstance(statement, _FUNCTIONS)]
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    if not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in nodes):
+        return "the tests run nothing, so any program would pass. Add an `assert`, or call what they define"
+    return None
+
+
+def _is_indented(code: str) -> bool:
+    return bool(re.match(r"\n*[ \t]+\S", code))
+
+
+def _parsed(source: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
