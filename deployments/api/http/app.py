@@ -13,13 +13,11 @@ from deployments.api.answers import AsciiJson, InvalidFields, Refused, answers_i
 from deployments.api.http.access import AccessControl, TokenCheck
 from deployments.api.http.metrics import RunMetrics
 from deployments.api.http.run_routes import run_routes
-from deployments.api.http.views import Health, TaskEntry, TaskList
-from deployments.api.queue.catalogue import RunRecord
-from deployments.api.queue.snapshots import Snapshot
+from deployments.api.http.views import Health, TaskEntry, TaskList, served_run
 from deployments.api.queue.submissions import body_schema
 from deployments.api.service import Service
 from evalfleet import __version__
-from evalfleet.analysis.report import IndexEntry, render_index
+from evalfleet.analysis.report import render_index
 from evalfleet.errors import BadInput
 
 _RUNS_ON_INDEX = 500
@@ -77,20 +75,7 @@ def _add_overview(app: FastAPI, service: Service) -> None:
     def get_index() -> Response:
         """A page of the newest runs."""
         records = service.catalogue.newest_first()[:_RUNS_ON_INDEX]
-        return HTMLResponse(render_index([_index_entry(run, service.snapshots.of(run)) for run in records]))
-
-
-def _index_entry(record: RunRecord, snapshot: Snapshot) -> IndexEntry:
-    return IndexEntry(
-        id=record.id,
-        task=record.task,
-        model=snapshot.model,
-        status=record.status,
-        done=snapshot.progress.done,
-        total=snapshot.total,
-        score=snapshot.final_score or {"value": snapshot.accuracy, "low": None, "high": None},
-        link=f"v1/runs/{record.id}/report" if snapshot.total else None,
-    )
+        return HTMLResponse(render_index([served_run(run, service.snapshots.of(run)) for run in records]))
 
 
 async def _answer_error(_: Request, error: Any) -> Response:

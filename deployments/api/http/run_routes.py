@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from deployments.api.answers import AsciiJson, Refused, answers_in, may_refuse
 from deployments.api.http import samples
-from deployments.api.http.views import Run, RunEntry, RunPage, SamplePage, page_fields, run_entry
+from deployments.api.http.views import Run, RunEntry, RunPage, SamplePage, page_fields, run_entry, served_run
 from deployments.api.queue.adoption import catch_up
 from deployments.api.queue.catalogue import RunRecord, Status
 from deployments.api.queue.submissions import body_schema, read_body
@@ -120,9 +120,10 @@ def _add_results(router: APIRouter, service: Service) -> None:
         return Response(content, headers=saved_as, media_type=PARQUET)
 
     def report(record: RunRecord) -> Response:
-        if service.snapshots.of(record).total is None:
+        served = served_run(record, service.snapshots.of(record))
+        if served.total is None:
             raise Refused(409, f"This run is {record.status}, and has stored nothing to report.")
-        return HTMLResponse(render_report([service.catalogue.location_of(record)]))
+        return HTMLResponse(render_report([service.catalogue.location_of(record)], served))
 
     @router.get(
         "/{id}/samples", response_model=SamplePage, responses=answers_in(PARQUET) | may_refuse(404, 409)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from deployments.api.queue.catalogue import RunRecord, Status
 from deployments.api.queue.snapshots import Snapshot
+from evalfleet.analysis.report import ServedRun
 
 
 class _View(BaseModel):
@@ -79,6 +80,21 @@ class Health(_View):
 
 def page_fields(offset: int, limit: int, total: int) -> dict[str, Any]:
     return {"total": total, "next_offset": offset + limit if offset + limit < total else None}
+
+
+def served_run(record: RunRecord, snapshot: Snapshot) -> ServedRun:
+    return ServedRun(
+        id=record.id,
+        task=record.task,
+        model=snapshot.model,
+        status=record.status,
+        cause=record.cause,
+        created_at=record.created_at,
+        has_log=bool(record.jobs),
+        done=snapshot.progress.done,
+        total=snapshot.total,
+        score=snapshot.final_score or {"value": snapshot.accuracy, "low": None, "high": None},
+    )
 
 
 def run_entry(record: RunRecord, snapshot: Snapshot, location: str) -> RunEntry:

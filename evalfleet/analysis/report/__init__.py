@@ -13,36 +13,45 @@ import jinja2
 from evalfleet import __version__
 from evalfleet.analysis import figures
 from evalfleet.analysis.contenders import contenders_of, run_labels
-from evalfleet.analysis.report import sections
+from evalfleet.analysis.report import prose, sections
 from evalfleet.analysis.report.browser import browser_data
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.runs import Location, StoredRun
 
 
 @dataclass(frozen=True, kw_only=True)
-class IndexEntry:
+class ServedRun:
+    """What the service knows of a run, beyond its folder."""
+
     id: str
     task: str
     model: str | None
     status: str
+    cause: str | None
+    created_at: str
+    has_log: bool
     done: int
     total: int | None
     score: dict[str, float | None] | None
     """A summary's `metrics.accuracy`."""
-    link: str | None
 
 
-def render_report(locations: Sequence[Location]) -> str:
+def render_report(locations: Sequence[Location], served: ServedRun | None = None) -> str:
     runs = [StoredRun.open(location) for location in locations]
     loaded = [run.load() for run in runs]
     by_run = contenders_of(runs, [Rows(samples) for _, samples in loaded])
     contenders = [contender for own in by_run for contender in own]
     summaries = dict(zip(run_labels(runs), (summary for summary, _ in loaded), strict=True))
+    if served and served.status != "complete":
+        ending = {"status": served.status, "cause": served.cause}
+        summaries = {label: summary | ending for label, summary in summaries.items()}
     comparisons, refusals = sections.comparisons(by_run)
     return _render(
         "report.html",
         script=_asset("browser.js"),
         tasks=list(dict.fromkeys(run.spec.task for run in runs)),
+        served=served,
+        runs=runs,
         summaries=summaries,
         contenders=contenders,
         scores=sections.scores(contenders),
@@ -57,7 +66,7 @@ def render_report(locations: Sequence[Location]) -> str:
     )
 
 
-def render_index(entries: Sequence[IndexEntry]) -> str:
+def render_index(entries: Sequence[ServedRun]) -> str:
     return _render("index.html", entries=entries)
 
 
@@ -92,4 +101,5 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals["version"] = __version__
     templates.filters |= {"figure": figures.figure, "count_of": figures.count_of, "p_text": figures.p_text}
+    templates.filters |= {"prose": prose.prose, "date": prose.date}
     return templates

@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from evalfleet.analysis.contenders import Contender
+from evalfleet.analysis.report.prose import plain
 from evalfleet.analysis.rows import Rows, natural_order
 
-_TEXTS = ("response", "thinking", "prediction", "grader_reason", "error")
+_TEXTS = ("response", "thinking", "prediction", "grader_reason")
 _VALUES = ("prompt_tokens", "completion_tokens")
 _SESSION_VALUES = ("end_reason", "turns", "enforcements", "user_tokens", "dropped_turns", "rewards")
 _LONGEST_MEMORY = 4000
@@ -35,7 +37,7 @@ def browser_data(contenders: Sequence[Contender]) -> str:
             sample.setdefault("answers", [None] * len(contenders))[series] = answer
     data = {
         "series": [contender.label for contender in contenders],
-        "samples": sorted(samples.values(), key=lambda sample: natural_order(sample["id"])),
+        "samples": sorted(samples.values(), key=lambda sample: natural_order(sample["title"])),
         "texts": list(texts),
     }
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
@@ -56,7 +58,7 @@ def _questions(contender: Contender, texts: _Texts) -> list[dict[str, Any]]:
             for name, repeat in contender.pairing_keys()
         ]
     return _records(
-        id=ids,
+        title=ids,
         input=map(texts.number, rows["input"]),
         reference=map(texts.number, rows["reference"]),
         choices=rows["choices"],
@@ -71,11 +73,13 @@ def _label(value: Any) -> str | None:
 def _answers(rows: Rows, texts: _Texts) -> list[dict[str, Any]]:
     verdicts = zip(rows["status"], rows["correct"], strict=True)
     return _records(
+        id=rows["sample_id"],
         outcome=[
             ("right" if correct else "wrong") if status == "ok" else status for status, correct in verdicts
         ],
         cut_off=[reason == "length" or None for reason in rows["finish_reason"]],
         latency_s=[seconds and round(seconds, 3) for seconds in rows["latency_s"]],
+        error=[texts.number(error and plain(error)) for error in rows["error"]],
         **{name: rows[name] for name in _VALUES},
         **{name: [texts.number(text or None) for text in rows[name]] for name in _TEXTS},
         **(_sessions(rows, texts) if rows.are_conversations else {"prompt": _prompts(rows, texts)}),
@@ -112,6 +116,9 @@ def _sessions(rows: Rows, texts: _Texts) -> dict[str, Any]:
 
 
 def _shortened(memory: str | None) -> str | None:
+    with suppress(ValueError, TypeError, RecursionError):
+        value = json.loads(memory or "")
+        memory = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     if memory is None or len(memory) <= _LONGEST_MEMORY:
         return memory
     left_out = len(memory) - _LONGEST_MEMORY

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from evalfleet.analysis.figures import figure
 from evalfleet.analysis.stats import Array, Estimate
 
 _BINS = 32
+_TIE = 1.2
+"""How near two lines can come before one hides the other."""
+
+Point = tuple[float, float]
+"""Across, and down."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,24 @@ class Dot:
 
 
 @dataclass(frozen=True)
+class Tie:
+    """Lines that coincide take turns as dashes, and their marks stand side by side."""
+
+    place: int
+    among: int
+
+    @classmethod
+    def of(cls, series: int, tied: list[int]) -> "Tie":
+        return cls(tied.index(series), len(tied))
+
+
+@dataclass(frozen=True)
 class Line:
     series: int
-    path: str
+    strokes: list[tuple[str, Tie]]
     area: str
-    marks: list[tuple[float, float, str]]
-    """Across, down, and what hovering says."""
+    marks: list[tuple[Point, str, Tie]]
+    """Each with what hovering says."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +107,15 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
         edges = np.linspace(0, x.high, _BINS + 1)
     shares = {at: np.histogram(own.clip(0, x.high), edges)[0] / len(own) for at, own in values.items()}
     y = Axis.covering((own.max() for own in shares.values()), ".0%", least_step=0.01)
-    lines = []
-    for series, heights in shares.items():
-        steps = (f"V{y.down(height)}H{x.at(edge)}" for height, edge in zip(heights, edges[1:], strict=True))
-        path = f"M0,100{''.join(steps)}V100"
-        lines.append(Line(series, path, path, []))
+    outlines = {
+        series: [
+            (x.at(edge), y.down(height))
+            for edge, sides in zip(edges, pairwise([0, *heights, 0]), strict=True)
+            for height in sides
+        ]
+        for series, heights in shares.items()
+    }
+    lines = [Line(series, _strokes(series, outlines), _path(own), []) for series, own in outlines.items()]
     medians = {at: f"{labels[at]}: median {_rounded(float(np.median(own)))}" for at, own in values.items()}
     return Plot(title, x_title, x, y, lines, medians)
 
@@ -109,26 +131,45 @@ def curves(
     )
     bounds = (bound for own in points.values() for estimate in own.values() for bound in estimate)
     y = SHARES if form.endswith("%") else Axis.covering(bounds)
+    values, lows, highs = (
+        {
+            series: [
+                (x.at(at), y.down(value)) for at, each in own.items() if (value := each[part]) is not None
+            ]
+            for series, own in points.items()
+        }
+        for part in range(3)
+    )
     lines = []
     for series, own in points.items():
-        low, middle, high = (
-            [
-                (x.at(at), y.down(value))
-                for at, estimate in own.items()
-                if (value := estimate[part]) is not None
-            ]
-            for part in (1, 0, 2)
-        )
-        marks = [
-            (x.at(at), y.down(value), f"{labels[series]}, session {at}: {figure(value, form)}")
+        hints = (
+            f"{labels[series]}, session {at}: {figure(value, form)}"
             for at, (value, _, _) in own.items()
             if value is not None
+        )
+        marks = [
+            (point, hint, Tie.of(series, [at for at in values if _passes(values[at], point)]))
+            for point, hint in zip(values[series], hints, strict=True)
         ]
-        lines.append(Line(series, _path(middle), _path(low + high[::-1]), marks))
+        lines.append(Line(series, _strokes(series, values), _path(lows[series] + highs[series][::-1]), marks))
     return Plot(title, "session", x, y, lines, {series: labels[series] for series in points})
 
 
-def _path(points: list[tuple[float, float]]) -> str:
+def _strokes(series: int, lines: Mapping[int, list[Point]]) -> list[tuple[str, Tie]]:
+    """A line in stretches, each of which it shares with the same others."""
+
+    def sharers(segment: tuple[Point, Point]) -> list[int]:
+        return [at for at, line in lines.items() if all(_passes(line, end) for end in segment)]
+
+    stretches = ((tied, list(segments)) for tied, segments in groupby(pairwise(lines[series]), sharers))
+    return [(_path([own[0][0], *(end for _, end in own)]), Tie.of(series, tied)) for tied, own in stretches]
+
+
+def _passes(line: list[Point], point: Point) -> bool:
+    return any(x == point[0] and abs(y - point[1]) < _TIE for x, y in line)
+
+
+def _path(points: list[Point]) -> str:
     return "".join(f"{'L' if index else 'M'}{x},{y}" for index, (x, y) in enumerate(points))
 
 

@@ -2,20 +2,15 @@
 const { series, samples, texts } = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 50;
 const MARKS = { right: "✓", wrong: "✗", error: "!", ungraded: "?" };
+const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
 
-const view = {
-  first: 0,
-  second: series.length > 1 ? 1 : null,
-  filter: "all",
-  tags: new Map(),
-  pattern: null,
-  found: [],
-  position: 0,
-};
+// What the address asks for. Only `show` sets it.
+let view;
 
 const byId = (id) => document.getElementById(id);
 const text = (number) => texts[number] ?? "";
 const count = (number) => number.toLocaleString("en");
+const letter = (at) => (at < 26 ? "" : letter(Math.floor(at / 26) - 1)) + String.fromCharCode(65 + (at % 26));
 const shown = () => [view.first, view.second].filter((index) => index !== null);
 const answersTo = (sample) => shown().map((index) => sample.answers[index]);
 
@@ -26,7 +21,61 @@ function element(tag, className, ...children) {
   return node;
 }
 
+// The address, such as #samples?filter=lost&search=apples&sample=17, holds all that is shown.
+
+function address() {
+  const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  return { section, query: new URLSearchParams(query) };
+}
+
+function go(changes, { replace = false } = {}) {
+  const { query } = address();
+  for (const [name, value] of Object.entries({ sample: null, nth: null, ...changes })) {
+    if (value === null || value === "") query.delete(name);
+    else query.set(name, value);
+  }
+  history[replace ? "replaceState" : "pushState"]({ changed: Object.keys(changes).join() }, "", `#samples?${query}`);
+  show();
+}
+
+function arrive() {
+  show();
+  // The browser itself restores the place on a page that it has been to.
+  if (history.state) return;
+  history.replaceState({}, "");
+  byId(address().section)?.scrollIntoView();
+}
+
+function show() {
+  const { query } = address();
+  const chosen = (name, usual) => (series[Number(query.get(name) ?? NaN)] ? Number(query.get(name)) : usual);
+  const first = chosen("first", 0);
+  const second = query.get("second") === "none" ? first : chosen("second", Math.min(1, series.length - 1));
+  const search = query.get("search") ?? "";
+  const literal = search.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  view = {
+    first,
+    second: second === first ? null : second,
+    tags: [...query].filter(([name]) => name.startsWith("by.")).map(([name, value]) => [name.slice(3), value]),
+    pattern: literal ? new RegExp(`(${literal})`, "i") : null,
+  };
+  if (byId("search").value !== search) byId("search").value = search;
+  const usual = { first, second: view.second ?? "none" };
+  for (const node of byId("pickers").children) node.value = usual[node.name] ?? query.get(node.name) ?? "";
+  for (const link of document.querySelectorAll("nav a[href^='#']")) {
+    link.hash = link.hash.split("?")[0] + (query.size ? `?${query}` : "");
+  }
+  const exact = samplesNamed(search.trim());
+  showFilters([...new Set([...exact, ...samples])].filter(matches), query.get("filter"));
+  const id = query.get("sample");
+  select(id === null ? view.found[0] : samplesNamed(id)[query.get("nth") ?? 0], id);
+}
+
 // Finding samples
+
+function samplesNamed(id) {
+  return samples.filter((sample) => sample.answers.some((answer) => answer?.id === id));
+}
 
 function filters() {
   const any = (test) => (answers) => answers.some((answer) => answer && test(answer));
@@ -59,81 +108,75 @@ function matches(sample) {
   if (!answers.length) return false;
   for (const [name, value] of view.tags) if (sample.tags[name] !== value) return false;
   if (!view.pattern) return true;
-  const holds = (number) => view.pattern.test(text(number));
-  return (
-    view.pattern.test(sample.id) ||
-    [sample.input, sample.reference].some(holds) ||
-    answers.some(
-      (answer) =>
-        [answer.response, answer.thinking, answer.prediction, answer.grader_reason, answer.error].some(holds) ||
-        answer.messages?.some(([, content]) => holds(content)),
-    )
-  );
+  const stored = (answer) => [answer.response, answer.thinking, answer.prediction, answer.grader_reason, answer.error];
+  const searched = (answer) => [
+    answer.id,
+    ...[...stored(answer), answer.memory, ...(answer.messages ?? []).map(([, content]) => content)].map(text),
+    ...(answer.user_turns ?? []).flatMap((turn) => [turn.reasoning, turn.draft_answer]),
+  ];
+  const asked = [sample.title, text(sample.input), text(sample.reference), ...(sample.choices ?? [])];
+  return [...asked, ...answers.flatMap(searched)].some((content) => content && view.pattern.test(content));
 }
 
-function refresh() {
-  const candidates = samples.filter(matches);
+function showFilters(candidates, wanted) {
   const answers = candidates.map(answersTo);
+  const pressed = filters().some(([name]) => name === wanted) ? wanted : "all";
   const buttons = [];
-  if (!filters().some(([name]) => name === view.filter)) view.filter = "all";
   for (const [name, title, test] of filters()) {
     const passing = candidates.filter((_, at) => test(answers[at]));
-    if (name === view.filter) view.found = passing;
+    if (name === pressed) view.found = passing;
     else if (!passing.length && name !== "all") continue;
     const button = element("button", "", title, element("small", "", count(passing.length)));
     button.dataset.name = name;
-    button.setAttribute("aria-pressed", name === view.filter);
+    button.setAttribute("aria-pressed", name === pressed);
     button.onclick = () => {
-      change({ filter: name });
+      go({ filter: name });
       byId("filters").querySelector("[aria-pressed=true]").focus();
     };
     buttons.push(button);
   }
   byId("filters").replaceChildren(...buttons);
-  select(0);
-}
-
-function change(changes) {
-  Object.assign(view, changes);
-  if (view.second === view.first) view.second = null;
-  if (series.length > 1) {
-    byId("first").value = view.first;
-    byId("second").value = view.second ?? "";
-  }
-  refresh();
 }
 
 // The list
 
-function select(position, focus = false) {
-  view.position = Math.max(0, Math.min(position, view.found.length - 1));
-  const start = view.position - (view.position % PAGE);
+function select(sample, id) {
+  view.position = view.found.indexOf(sample);
+  const start = Math.max(view.position, 0) - (Math.max(view.position, 0) % PAGE);
   const page = view.found.slice(start, start + PAGE);
   const list = byId("list");
-  list.replaceChildren(...page.map((sample, at) => listItem(sample, start + at)));
-  if (view.position === start) list.scrollTop = 0;
-  if (focus) list.children[view.position - start]?.focus();
+  list.replaceChildren(...page.map((each) => listItem(each, each === sample)));
+  const current = list.children[view.position - start];
+  const below = current ? current.offsetTop - list.scrollTop : -1;
+  if (below < 0 || below + current.offsetHeight > list.clientHeight) list.scrollTop = current?.offsetTop ?? 0;
   const range = `${count(start + 1)} to ${count(start + page.length)} of ${count(view.found.length)}`;
   byId("count").textContent = page.length ? range : "No samples";
   byId("previous").disabled = start === 0;
   byId("next").disabled = start + PAGE >= view.found.length;
-  byId("previous").onclick = () => select(start - PAGE);
-  byId("next").onclick = () => select(start + PAGE);
-  const sample = view.found[view.position];
-  byId("sample").replaceChildren(sample ? sampleView(sample) : element("small", "", "No sample matches."));
+  byId("previous").onclick = () => goTo(view.found[start - PAGE]);
+  byId("next").onclick = () => goTo(view.found[start + PAGE]);
+  const none = id === null ? "No sample matches." : `No sample has the id ${id}.`;
+  byId("sample").replaceChildren(sample ? sampleView(sample) : element("small", "", none));
   byId("sample").scrollTop = 0;
 }
 
-function listItem(sample, position) {
+function goTo(sample, how) {
+  const { id } = answersTo(sample).find(Boolean);
+  // Repeats, and runs on other data, share an id.
+  go({ sample: id, nth: samplesNamed(id).indexOf(sample) || null }, how);
+  byId("list").querySelector("[aria-current=true]").focus({ preventScroll: true });
+}
+
+function listItem(sample, isCurrent) {
   const marks = answersTo(sample).map((answer) => {
     const mark = badge(MARKS[answer?.outcome] ?? "–", answer?.outcome);
     mark.title = answer?.outcome ?? "missing";
     return mark;
   });
-  const heading = element("div", "", element("small", "", sample.id), marks);
-  const item = element("button", "", heading, element("p", "", text(sample.input).slice(0, 120)));
-  item.setAttribute("aria-current", position === view.position);
-  item.onclick = () => select(position, true);
+  const heading = element("div", "", element("small", "", sample.title), marks);
+  const item = element("button", "", heading, directed(element("p", "", text(sample.input).slice(0, 120))));
+  item.setAttribute("aria-current", isCurrent);
+  item.onclick = () => goTo(sample);
   return item;
 }
 
@@ -143,12 +186,19 @@ function badge(title, kind = "") {
   return element("span", `badge ${kind}`, title);
 }
 
-function passage(content, className = "") {
-  // The pattern has one group, so every second piece is a match.
-  const pieces = view.pattern ? content.split(view.pattern) : [content];
-  const node = element("div", `text ${className}`);
-  pieces.forEach((piece, at) => node.append(at % 2 ? element("mark", "", piece) : piece));
+// By its words: dir=auto goes by the first letter, which may be that of a Latin name or of "Question:".
+function directed(node) {
+  const words = (node.textContent.match(/[\p{L}\p{M}]+/gu) ?? []).map((word) => RIGHT_TO_LEFT.test(word));
+  node.dir = words.filter(Boolean).length > words.length * (words[0] ? 0.25 : 0.49) ? "rtl" : "ltr";
   return node;
+}
+
+function passage(content, className = "") {
+  const lines = RIGHT_TO_LEFT.test(content) ? content.split(/(?<=\n)/) : [content];
+  // The pattern has one group, so every second piece is a match.
+  const marked = (line) =>
+    (view.pattern ? line.split(view.pattern) : [line]).map((piece, at) => (at % 2 ? element("mark", "", piece) : piece));
+  return element("div", `text ${className}`, lines.map((line) => directed(element("div", "", marked(line)))));
 }
 
 function field(title, content, className) {
@@ -156,7 +206,9 @@ function field(title, content, className) {
 }
 
 function folded(title, ...children) {
-  return element("details", "", element("summary", "", title), ...children);
+  const node = element("details", "", element("summary", "", title), ...children);
+  node.open = title !== "Prompt" && Boolean(node.querySelector("mark"));
+  return node;
 }
 
 function parsed(content) {
@@ -173,9 +225,9 @@ function sampleView(sample) {
   return element(
     "div",
     "",
-    element("h3", "", isSession ? sample.id : [`Sample ${sample.id}`, ...tags]),
+    element("h3", "", isSession ? sample.title : [`Sample ${sample.title}`, ...tags]),
     field("Question", text(sample.input)),
-    field("Choices", sample.choices?.map((choice, at) => `${String.fromCharCode(65 + at)}. ${choice}`).join("\n")),
+    field("Choices", sample.choices?.map((choice, at) => `${letter(at)}. ${choice}`).join("\n")),
     field("Reference", text(sample.reference)),
     element("div", "answers", shown().map((index) => answerView(index, sample.answers[index]))),
   );
@@ -202,7 +254,7 @@ function answerView(index, answer) {
     field(answer.messages ? "The user's final draft" : "Response", response, "well"),
     answer.messages && [element("h4", "", "Conversation"), ...conversation(answer)],
     answer.prompt && folded("Prompt", promptView(answer.prompt.map(text).join(""))),
-    text(answer.memory) && folded("Memory afterwards", memoryView(text(answer.memory))),
+    text(answer.memory) && folded("Memory afterwards", passage(text(answer.memory), "well")),
   );
 }
 
@@ -253,19 +305,14 @@ function promptView(prompt) {
   return isChat ? turns.map((turn) => message(String(turn.role), turn.content)) : passage(prompt, "well");
 }
 
-function memoryView(memory) {
-  const value = parsed(memory) ?? memory;
-  return passage(typeof value === "string" ? value : JSON.stringify(value, null, 2), "well");
-}
-
 // The controls
 
-function picker(title, options, onChange) {
+function addPicker(name, title, options) {
   const node = element("select", "", options.map(([value, label]) => new Option(label, value)));
+  node.name = name;
   node.setAttribute("aria-label", title);
-  node.onchange = () => onChange(node.value);
+  node.onchange = () => go({ [name]: node.value });
   byId("pickers").append(node);
-  return node;
 }
 
 function addTagPickers() {
@@ -278,32 +325,22 @@ function addTagPickers() {
   for (const [name, values] of tags) {
     if (values.size < 2) continue;
     const sorted = [...values].sort(new Intl.Collator("en", { numeric: true }).compare);
-    picker(name, [["", `Any ${name}`], ...sorted.map((value, at) => [at, value])], (at) => {
-      if (at) view.tags.set(name, sorted[at]);
-      else view.tags.delete(name);
-      refresh();
-    });
+    addPicker(`by.${name}`, name, [["", `Any ${name}`], ...sorted.map((value) => [value, value])]);
   }
 }
 
 addTagPickers();
 if (series.length > 1) {
-  const others = [["", "alone"], ...series.map((label, at) => [at, `beside ${label}`])];
-  picker("Show", [...series.entries()], (at) => change({ first: Number(at) })).id = "first";
-  picker("Beside", others, (at) => change({ second: at ? Number(at) : null })).id = "second";
+  addPicker("first", "Show", [...series.entries()]);
+  addPicker("second", "Beside", [["none", "alone"], ...series.map((label, at) => [at, `beside ${label}`])]);
 }
-byId("search").oninput = ({ target }) => {
-  const literal = target.value.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-  change({ pattern: literal ? new RegExp(`(${literal})`, "i") : null });
-};
+// Back undoes a whole search, not one letter of it.
+byId("search").oninput = ({ target }) => go({ search: target.value }, { replace: history.state?.changed === "search" });
 byId("list").onkeydown = (event) => {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (!step) return;
+  const next = view.found[view.position + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+  if (!next) return;
   event.preventDefault();
-  select(view.position + step, true);
+  goTo(next, { replace: true });
 };
-for (const link of document.querySelectorAll("[data-filter]")) {
-  const { filter, first, second } = link.dataset;
-  link.onclick = () => change({ filter, first: Number(first), second: Number(second) });
-}
-change({});
+onpopstate = arrive;
+arrive();

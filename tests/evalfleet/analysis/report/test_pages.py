@@ -1,11 +1,11 @@
 """The pages, in a real browser."""
 
 import json
-import shutil
 
 import pytest
 
-from evalfleet.analysis.report import IndexEntry, render_index, render_report
+from evalfleet.analysis.report import render_report
+from tests.support.browser import MARKUP, listed
 from tests.support.stored_runs import (
     answer,
     failure,
@@ -15,45 +15,7 @@ from tests.support.stored_runs import (
     ungraded,
 )
 
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
-]
-MARKUP = (
-    "</script><!--<script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">{{ 7*7 }}"
-)
 SHOTS = "Question: A worked example?\nAnswer: A long one.\n\n" * 60
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not path:
-        pytest.skip("no Chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture
-def visit(chromium, tmp_path):
-    """Any script error, breach of the page's policy, or request for another file fails the test."""
-    page, file, problems = chromium.new_page(), tmp_path / "page.html", []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url == file.as_uri() or problems.append(request.url))
-
-    def open_page(html):
-        file.write_text(html, encoding="utf-8")
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert problems == []
-
-
-def listed(page):
-    return page.locator("#list small").all_text_contents()
 
 
 def test_two_runs_side_by_side(visit, tmp_path):
@@ -69,7 +31,7 @@ def test_two_runs_side_by_side(visit, tmp_path):
     page.click("#next")
     assert (listed(page)[0], page.inner_text("#count")) == ("50", "51 to 100 of 120")
 
-    page.click("[data-filter=lost]")
+    page.click("text=3 lost")
     assert listed(page) == ["0", "1", "2"]
     page.click("#list button")
     page.keyboard.press("ArrowDown")
@@ -175,25 +137,3 @@ def test_a_large_run_stores_its_shots_once_and_draws_one_page(visit, tmp_path, i
     page.fill("#search", '"77"')
     page.click("#sample summary")
     assert "".join(page.locator("#sample details .text").all_text_contents()) == SHOTS + 'What is "77" + 1?'
-
-
-def test_the_index(visit):
-    score = {"value": 0.5, "low": 0.25, "high": 0.75}
-    usual = {"task": "gsm8k", "status": "running", "done": 12, "total": 1319}
-    entries = [
-        IndexEntry(id="one", model=MARKUP, score=score, link="/v1/runs/one/report", **usual),
-        IndexEntry(
-            id="two", model=None, score=None, link=None, **usual | {"status": "queued", "total": None}
-        ),
-    ]
-    page = visit(render_index(entries))
-    first, second = (row.locator("td").all_inner_texts() for row in page.locator("tbody tr").all())
-    assert [cell.strip() for cell in first[2:]] == [
-        MARKUP,
-        "running",
-        "12 of 1,319",
-        "50.0% 25.0% to 75.0%, partial",
-    ]
-    assert second[:4] == ["two", "gsm8k", "-", "queued"]
-    assert page.get_attribute("tbody a", "href") == "/v1/runs/one/report"
-    assert "no run yet" in visit(render_index([])).inner_text("header")

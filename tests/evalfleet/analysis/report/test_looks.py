@@ -1,0 +1,100 @@
+"""What a reader sees: the order of words, lines that tie, a phone's screen, and the wording of notes."""
+
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from evalfleet.analysis.report import render_report
+from evalfleet.analysis.report.prose import prose
+from evalfleet.store.spec import Progress
+from tests.support.browser import off_the_screen
+from tests.support.stored_runs import answer, answers, failure, session, simulated_sessions, store_run
+
+LEFT_EDGE = """(node, word) => {
+    const texts = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), range = new Range();
+    while (texts.nextNode() && !texts.currentNode.data.includes(word));
+    const at = texts.currentNode.data.indexOf(word);
+    range.setStart(texts.currentNode, at);
+    range.setEnd(texts.currentNode, at + word.length);
+    return range.getBoundingClientRect().left;
+}"""
+
+
+def test_right_to_left_text_keeps_its_order_around_a_latin_word(visit, tmp_path):
+    from_left_to_right = {
+        "ما هي لغة Python وكيف تعمل؟": ["تعمل", "Python", "لغة"],
+        "DNA הוא חומר תורשתי?": ["תורשתי", "הוא", "DNA"],
+        "שלום means what in English?": ["שלום", "means", "English"],
+    }
+    rows = [
+        answer(
+            at,
+            True,
+            input=question,
+            response=f"Here is what I was asked, in full, word for word:\n{question}",
+        )
+        for at, question in enumerate(from_left_to_right)
+    ]
+    page = visit(render_report([store_run(tmp_path, rows)]))
+    for at, words in enumerate(from_left_to_right.values()):
+        page.locator("#list button").nth(at).click()
+        for place in ("#list [aria-current=true] p", "#sample .text", "#sample .well"):
+            assert (
+                sorted(words, key=lambda word: page.locator(place).first.evaluate(LEFT_EDGE, word)) == words
+            )
+
+
+def test_curves_that_tie_can_all_be_seen(visit, tmp_path):
+    rows = [
+        session(method, profile, at, profile <= at)
+        for method in "abc"
+        for profile in range(5)
+        for at in range(4)
+    ]
+    page = visit(render_report([store_run(tmp_path, rows)]))
+    plot = page.locator("figure", has_text="Success rate").locator(".frame")
+    picture = Image.open(io.BytesIO(plot.screenshot())).convert("RGB")
+    marks = [mark.bounding_box()["x"] for mark in plot.locator("circle").all()]
+    assert len(set(marks)) == 12
+    between_marks = picture.crop((picture.width * 0.42, 0, picture.width * 0.58, picture.height))
+    seen = [colour for _, colour in between_marks.getcolors(10_000)]
+    for colour in ((0x2F, 0x6F, 0xD6), (0xE0, 0x70, 0x1F), (0x14, 0x95, 0x7F)):
+        assert any(each == pytest.approx(colour, abs=20) for each in seen)
+
+
+def test_nothing_lies_off_a_phones_screen(visit, tmp_path):
+    methods = dict.fromkeys(["vanilla", "reflection", "reflection_with_rewards", "rag", "all_memory"], 0.1)
+    page = visit(render_report([store_run(tmp_path, simulated_sessions(methods))]))
+    assert off_the_screen(page) == []
+    assert page.locator(".scores .whisker").first.bounding_box()["width"] > 250
+
+
+def test_a_report_names_its_run_and_words_its_notes(visit, tmp_path):
+    cause = "HTTP 400: " + json.dumps({"error": {"message": "Too <long>.", "type": "invalid"}})
+    rows = [*answers([1, 0]), failure(answer(2, True), cause)]
+    stopped = {"status": "incomplete", "progress": Progress(cause="Stopped by SIGTERM.")}
+    page = visit(render_report([store_run(tmp_path / "night-7", rows, notes=["Try `--chat`."], **stopped)]))
+    assert "Run night-7, started 2026-01-01 00:00 UTC" in page.inner_text("header")
+    assert page.inner_text(".notice code") == "--chat"
+    assert page.inner_text(".failure") == "1 \N{MULTIPLICATION SIGN} HTTP 400: Too <long>."
+    assert "SIGTERM" not in page.inner_text("main") and "`" not in page.inner_text("main")
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        (
+            'Spent ({"error": {"code": 4, "message": "No caf\\u00e9"}}). Add credit.',
+            "Spent (No café). Add credit.",
+        ),
+        ('HTTP 429: [{"error": {"message": "Slow", "details": [{"a": 1}]}}]', "HTTP 429: Slow"),
+        ('HTTP 400: {"error": {"message": "Cut", "at": {"a": 1}, "b": "sho', "HTTP 400: Cut"),
+        ('HTTP 400: {"object": "error", "message": "Cut sho', "HTTP 400: Cut sho"),
+        ("HTTP 404: {'detail': 'Not Found'}", "HTTP 404: Not Found"),
+        ('Give {"a": 1} or `<b>`', "Give {&#34;a&#34;: 1} or <code>&lt;b&gt;</code>"),
+    ],
+)
+def test_a_providers_json_becomes_what_it_says(stored, shown):
+    assert prose(stored) == shown
