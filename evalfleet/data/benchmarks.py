@@ -1,20 +1,26 @@
 """Public datasets: from EVALFLEET_DATA_DIR where that is set, and otherwise from the hub."""
 
 import os
+import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from evalfleet.data.files import Row, read_rows
-from evalfleet.data.hub import read_hub_rows
+from evalfleet.data.hub import note_revision, read_hub_rows
 from evalfleet.errors import BadInput
 from evalfleet.system.paths import user_path
+
+REVISION_FILE = "revision"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     fetch_name: str
     hub_id: str
+    commit: str
     config: str | None = None
     splits: tuple[str, ...] = ("test",)
     columns: tuple[str, ...]
@@ -25,14 +31,21 @@ DATASETS = {
     "gsm8k": Dataset(
         fetch_name="gsm8k",
         hub_id="openai/gsm8k",
+        commit="740312add88f781978c0658806c59bc2815b9866",
         config="main",
         splits=("train", "test"),
         columns=("question", "answer"),
     ),
-    "math500": Dataset(fetch_name="math-500", hub_id="HuggingFaceH4/MATH-500", columns=("problem",)),
+    "math500": Dataset(
+        fetch_name="math-500",
+        hub_id="HuggingFaceH4/MATH-500",
+        commit="6e4ed1a2a79af7d8630a6b768ec859cb5af4d3be",
+        columns=("problem",),
+    ),
     "math_hard": Dataset(
         fetch_name="math-hard",
         hub_id="DigitalLearningGmbH/MATH-lighteval",
+        commit="0530c78699ea5e8eb5530600900e1f328b48acad",
         columns=("problem",),
         only_level="Level 5",
     ),
@@ -46,12 +59,13 @@ def load_split(dataset: str, split: str) -> Iterator[Row]:
         return load_from_hub(dataset, split, f"{fetch}, with EVALFLEET_DATA_DIR set there and here.")
     if not has_local_split(dataset, split):
         raise BadInput(f"EVALFLEET_DATA_DIR is set, but {path} does not exist. {fetch}, or unset it.")
+    note_local_revision(DATASETS[dataset].hub_id, path.parent)
     return read_rows(path, DATASETS[dataset].columns)
 
 
 def load_from_hub(dataset: str, split: str, offline_cure: str) -> Iterator[Row]:
     about = DATASETS[dataset]
-    rows = read_hub_rows(about.hub_id, about.config, split, about.columns, offline_cure)
+    rows = read_hub_rows(f"{about.hub_id}@{about.commit}", about.config, split, about.columns, offline_cure)
     return (row for row in rows if about.only_level is None or row.get("level") == about.only_level)
 
 
@@ -62,5 +76,34 @@ def has_local_split(dataset: str, split: str) -> bool:
 
 def local_path(dataset: str, split: str) -> Path | None:
     """Where the split belongs in EVALFLEET_DATA_DIR, if that is set."""
+    folder = data_dir()
+    return folder and folder / dataset / f"{split}.jsonl"
+
+
+def data_dir() -> Path | None:
     folder = os.environ.get("EVALFLEET_DATA_DIR")
-    return user_path(folder) / dataset / f"{split}.jsonl" if folder else None
+    return user_path(folder) if folder else None
+
+
+def note_local_revision(name: str, folder: Path) -> None:
+    """`evalfleet fetch` leaves the commit beside the files."""
+    file = folder / REVISION_FILE
+    note_revision(name, file.read_text().strip() if file.exists() else "unknown (a local copy)")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A run that starts meanwhile sees the whole of the old file, or the whole of the new."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path} ({error.strerror}). Check EVALFLEET_DATA_DIR.") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

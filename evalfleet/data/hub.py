@@ -4,6 +4,8 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +16,97 @@ from evalfleet.errors import BadInput
 
 HUB_TIMEOUT_S = 5.0
 # To `datasets`, a bare word such as `json` or `pandas` means: load whatever is in the current folder.
-_HUB_NAME = re.compile(r"(?!buckets/)\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"(?!buckets/)\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?")
+_revisions: ContextVar[dict[str, str]] = ContextVar("revisions")
+
+
+@contextmanager
+def noting_revisions() -> Iterator[dict[str, str]]:
+    """Collects the revision of each dataset that is read meanwhile, under `dataset ORG/NAME`."""
+    token = _revisions.set(revisions := _revisions.get({}))
+    try:
+        yield revisions
+    finally:
+        _revisions.reset(token)
+
+
+def note_revision(name: str, revision: str) -> None:
+    _revisions.get({})[f"dataset {name}"] = revision
+
+
+class Hub:
+    """Reads all of a dataset from one commit, even if its branch moves on meanwhile."""
+
+    def __init__(self, offline_cure: str) -> None:
+        import datasets
+
+        self._load, self._settings = datasets.load_dataset, datasets.config
+        self._offline_cure = offline_cure
+        self._commits: dict[tuple[str, str | None], str | None] = {}
+
+    def load(self, name: str, config: str | None, revision: str | None = None, **options: Any) -> Any:
+        """What `datasets.load_dataset` gives."""
+        commit = self._commit(name, revision) if self._answers else None
+        try:
+            with _cache_only(self._settings, not self._answers):
+                loaded = self._load(name, config, revision=commit or revision, **options)
+        except ConnectionError:
+            raise BadInput(
+                f"The hub cannot be reached, and {name} is not cached. {self._offline_cure}"
+            ) from None
+        note_revision(name, commit or _cached_commit(loaded) or revision or "unknown")
+        return loaded
+
+    @cached_property
+    def _answers(self) -> bool:
+        return _hub_answers(self._settings)
+
+    def _commit(self, name: str, revision: str | None) -> str | None:
+        from huggingface_hub import HfApi
+
+        if (name, revision) not in self._commits:
+            self._commits[name, revision] = None
+            # `datasets` goes on to say better what is wrong: no such dataset, or a gated one.
+            with suppress(Exception):
+                about = HfApi(self._settings.HF_ENDPOINT).dataset_info(name, revision=revision, timeout=30)
+                self._commits[name, revision] = about.sha
+        return self._commits[name, revision]
+
+
+def _cached_commit(loaded: Any) -> str | None:
+    """Without the hub, `datasets` takes its newest copy, whose folder is named after the commit."""
+    found = re.search(r"/([0-9a-f]{40})/", str(getattr(loaded, "cache_files", "")))
+    return found[1] if found else None
 
 
 def read_hub_rows(
     name: str, config: str | None, split: str, columns: Columns, offline_cure: str
 ) -> Iterator[Row]:
+    """`ORG/NAME@REVISION` pins a branch, tag or commit."""
     source = f"{name} ({split})"
-    try:
+    with explaining_failure(name):
         if Path(name).is_dir():
             rows = _from_folder(Path(name).resolve(), config, split, columns, source)
         elif _HUB_NAME.fullmatch(name):
-            rows = _rows(_from_hub(name, config, split, offline_cure), source)
+            repository, _, revision = name.partition("@")
+            rows = _rows(Hub(offline_cure).load(repository, config, revision or None, split=split), source)
         else:
             raise BadInput(
                 f"{name} is neither a folder nor a hub name such as openai/gsm8k. "
                 "For a file, use --local-data-path."
             )
         yield from checked(rows, source, columns)
+
+
+@contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
     except BadInput:
         raise
     except Exception as error:  # `datasets` raises many kinds, its libraries' among them.
         cause = str(error.__cause__ or error) if "while generating" in str(error) else str(error)
         raise BadInput(f"Cannot load the dataset {name}: {' '.join(cause.split())[:400]}") from None
-
-
-def _from_hub(name: str, config: str | None, split: str, offline_cure: str) -> Any:
-    import datasets
-
-    if _hub_answers(datasets.config):
-        return datasets.load_dataset(name, config, split=split)
-    try:
-        with _cache_only(datasets.config):
-            return datasets.load_dataset(name, config, split=split)
-    except ConnectionError:
-        raise BadInput(f"The hub cannot be reached, and {name} is not cached. {offline_cure}") from None
 
 
 def _hub_answers(config: Any) -> bool:
@@ -71,8 +129,8 @@ def _hub_answers(config: Any) -> bool:
 
 
 @contextmanager
-def _cache_only(config: Any) -> Iterator[None]:
-    before, config.HF_HUB_OFFLINE = config.HF_HUB_OFFLINE, True
+def _cache_only(config: Any, offline: bool) -> Iterator[None]:
+    before, config.HF_HUB_OFFLINE = config.HF_HUB_OFFLINE, offline
     try:
         yield
     finally:

@@ -1,8 +1,9 @@
 import pytest
 
 from cluster.cli import dispatch
-from evalfleet.data.benchmarks import load_split
-from tests.support.dataset_hub import hub_with
+from evalfleet.data.benchmarks import DATASETS, load_split
+from evalfleet.data.hub import noting_revisions, read_hub_rows
+from tests.support.dataset_hub import HEAD, hub_with
 
 SPLITS = {
     ("openai/gsm8k", "main", "train"): [{"question": " Zoë’s\r\nsum?\u2028", "answer": "#### 007"}],
@@ -21,8 +22,8 @@ SPLITS = {
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
-    with hub_with(monkeypatch, tmp_path / "cache", SPLITS):
-        yield
+    with hub_with(monkeypatch, tmp_path / "cache", SPLITS) as revisions:
+        yield revisions
 
 
 def everything():
@@ -37,6 +38,26 @@ def test_fetched_files_give_the_rows_that_the_hub_gives(tmp_path, monkeypatch, c
     assert dispatch(["fetch", "gsm8k", "math-hard"]) == 0
     assert everything() == [train, test, math[1:]]
     assert f"{tmp_path}/data/math_hard/test.jsonl: 1 rows" in capsys.readouterr().out
+
+
+def test_a_built_in_dataset_is_pinned_and_its_commit_noted_after_fetching_too(hub, tmp_path, monkeypatch):
+    commit = DATASETS["gsm8k"].commit
+    with noting_revisions() as from_hub:
+        list(load_split("gsm8k", "test"))
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path / "data"))
+    assert dispatch(["fetch", "gsm8k"]) == 0
+    with noting_revisions() as fetched:
+        list(load_split("gsm8k", "test"))
+    assert hub == [commit] * 3
+    assert from_hub == fetched == {"dataset openai/gsm8k": commit}
+
+
+@pytest.mark.parametrize(("suffix", "commit"), [("", HEAD), ("@v2", HEAD), ("@" + "b" * 40, "b" * 40)])
+def test_any_other_dataset_is_read_at_one_commit_which_is_noted(hub, suffix, commit):
+    with noting_revisions() as noted:
+        list(read_hub_rows(f"openai/gsm8k{suffix}", "main", "test", (), ""))
+    assert hub == [commit]
+    assert noted == {"dataset openai/gsm8k": commit}
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path, monkeypatch, capsys):

@@ -4,6 +4,7 @@ import pytest
 
 from evalfleet import BadInput
 from evalfleet.data.benchmarks import has_local_split, load_split
+from evalfleet.data.hub import noting_revisions
 from tests.support.dataset_hub import point_at
 from tests.support.saved_files import save
 
@@ -53,4 +54,8 @@ def test_an_unreachable_hub_leaves_the_cache(silent_hub, tmp_path):
     )
     datasets.load_dataset(str(folder), "main")
     (tmp_path / "cache" / "gsm8k").rename(tmp_path / "cache" / "openai___gsm8k")
-    assert [row.original for row in load_split("gsm8k", "test")] == ROWS
+    (copy,) = (tmp_path / "cache").glob("openai___gsm8k/main/*/*/")
+    copy.rename(copy.with_name("c" * 40))
+    with noting_revisions() as noted:
+        assert [row.original for row in load_split("gsm8k", "test")] == ROWS
+    assert noted == {"dataset openai/gsm8k": "c" * 40}
