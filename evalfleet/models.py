@@ -1,13 +1,36 @@
 """One protocol for a model in any role: under test, simulated user or judge."""
 
 import hashlib
-from dataclasses import dataclass, fields
-from typing import Any, Protocol, TypeAlias, TypedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
+
+from evalfleet.errors import BadInput
+from evalfleet.likelihood import Likelihood, LikelihoodOptions
 
 
 class Message(TypedDict):
     role: str
     content: str
+
+
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str
+    """As the model wrote them: JSON, if it got that right."""
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: str
+    function: FunctionCall
+
+
+class ToolMessage(Message, total=False):
+    """The assistant's calls, or with the role `tool` the result of one. It goes wherever a `Message` does."""
+
+    tool_calls: list[ToolCall]
+    tool_call_id: str
 
 
 Prompt: TypeAlias = str | list[Message]
@@ -17,33 +40,47 @@ _FORMAT_1_FIELDS = 10
 """Of `Sampling`, up to `seed`. A new one goes after them."""
 
 
+def _flag(default: Any, description: str, **limits: float) -> Any:
+    """A field for which every task gets a flag."""
+    return field(default=default, metadata={"description": description, **limits})
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sampling:
-    """Every parameter is sent, neutral ones too, so that a model's own defaults never apply."""
+    """Every value but None is sent, neutral ones too, so that a model's own defaults never apply.
+
+    A new field needs nothing else to be recorded and to reach servers and APIs under its name.
+    """
 
     max_tokens: int = 512
     temperature: float = 0.0
     top_p: float = 1.0
-    top_k: int = -1
-    min_p: float = 0.0
+    top_k: int = _flag(-1, "Sample from this many of the likeliest tokens; -1 is all.", ge=-1, lt=2**31)
+    min_p: float = _flag(0.0, "Leave out tokens below this share of the likeliest one's odds.", ge=0, le=1)
     repetition_penalty: float = 1.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     stop: tuple[str, ...] = ()
     seed: int = 0
+    reasoning_effort: str | None = _flag(None, "Such as low, medium or high: the model's own words for it.")
+    system_prompt: str | None = _flag(None, "Put before every chat, and before the task's own system prompt.")
+    chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
+    extra_body: Mapping[str, Any] | None = field(default=None, hash=False)
+    """Further fields of the request to a server or an API."""
 
     def settings(self) -> dict[str, Any]:
         """As fingerprints and cache keys hold it: a later field is left out while it has its default."""
         return {
-            field.name: value
-            for position, field in enumerate(fields(self))
-            if (value := getattr(self, field.name)) != field.default or position < _FORMAT_1_FIELDS
+            each.name: value
+            for position, each in enumerate(fields(self))
+            if (value := getattr(self, each.name)) != each.default or position < _FORMAT_1_FIELDS
         }
 
 
 @dataclass(slots=True)
 class Request:
     prompt: Prompt
+    """Once the request is made, with the system prompt of its `sampling`."""
     sampling: Sampling
     json_schema: dict[str, Any] | None = None
     """Constrains the reply where the model allows it. The caller still has to validate."""
@@ -51,6 +88,41 @@ class Request:
     """Requests that share this name go to one replica, whose prefix cache holds their history."""
     cacheable: bool = False
     """A verdict, which may come from the cache or be merged with an identical call in flight."""
+    tools: Sequence[Mapping[str, Any]] = ()
+    """In OpenAI's form: `{"type": "function", "function": {"name", "description", "parameters"}}`."""
+    continues: bool = False
+    """The chat ends with the start of the assistant's turn, and the reply is the rest of it."""
+    trim: bool = False
+    """Our own engines cut a prompt that does not fit from the left, instead of failing."""
+
+    def __post_init__(self) -> None:
+        system = self.sampling.system_prompt
+        if isinstance(self.prompt, str):
+            if system or self.sampling.chat_template_kwargs:
+                flag = "--system-prompt" if system else "--chat-template-arg"
+                raise BadInput(f"{flag} needs a chat, and this task sends raw prompts. Add --chat.")
+        elif system:
+            self.prompt = _after_system_prompt(system, self.prompt)
+
+
+def _after_system_prompt(system: str, messages: list[Message]) -> list[Message]:
+    """Many templates take only one system message, so the task's own is joined to it."""
+    if messages and messages[0]["role"] == "system":
+        own, messages = messages[0]["content"], messages[1:]
+        # A request that is made from another one's prompt has it already.
+        system = own if f"{own}\n\n".startswith(f"{system}\n\n") else f"{system}\n\n{own}"
+    return [Message(role="system", content=system), *messages]
+
+
+class Served(NamedTuple):
+    """How a server or an API was really asked, and what it says answered."""
+
+    model: str | None
+    system_fingerprint: str | None
+    sent: tuple[str, ...]
+    """The names of the parameters."""
+    caveats: tuple[str, ...] = ()
+    """What a reader of the score should know."""
 
 
 @dataclass(slots=True)
@@ -58,17 +130,28 @@ class Generation:
     text: str
     """Without the stop string and, in a chat, without the thinking."""
     finish_reason: str = "stop"
-    """`stop`, `length` when cut off by the token limit, or `refusal`."""
+    """`stop`, `length` when cut off by the token limit, or `refusal`: the model's own, or a filter's."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     thinking: str = ""
     cost_usd: float | None = None
     """None where no price is known or nothing is charged."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    stop_string: str | None = None
+    """The one that ended the reply. None if it ended by itself, or if a server does not say."""
+    cut_tokens: int = 0
+    """Dropped from the start of a prompt that did not fit."""
+    served: Served | None = field(default=None, compare=False, repr=False)
 
 
 class Model(Protocol):
     async def generate(self, request: Request) -> Generation:
         """Retries what is transient, then raises `ModelError`; raises `Halt` if no call can succeed."""
+
+    async def loglikelihood(
+        self, context: Prompt | None, continuations: Sequence[str], **options: Unpack[LikelihoodOptions]
+    ) -> list[Likelihood]:
+        """One for each continuation. Without a context, each is a whole document of any length."""
 
 
 def derive_seed(*parts: object) -> int:

@@ -16,7 +16,8 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from deployments.batching import BatchedCalls, answer_in_groups
-from deployments.serve_apps import applications, ensure_app, keep_replica_on_loopback
+from deployments.ray_compat import ON_HEAD, applications, keep_replica_on_loopback
+from deployments.serve_apps import ensure_app
 from evalfleet.calls.serving import Budget, Connector, OnApi
 from evalfleet.models import Model, Request
 from evalfleet.system.cache_dir import cache_dir
@@ -119,9 +120,9 @@ def _application() -> serve.Application:
         num_replicas=1,
         # Calls wait in the limiter, where runs take turns, and not in Serve's queue.
         max_ongoing_requests=1_000_000,
-        # On the head: a GPU worker that held it would never be idle, so the autoscaler would keep it.
-        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
-        health_check_period_s=2,
+        ray_actor_options={"num_cpus": 0, "resources": ON_HEAD},
+        health_check_period_s=1,
+        health_check_timeout_s=5,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=2,
     )

@@ -131,7 +131,7 @@ class ServerModel:
         body = {
             "model": self._choice.name,
             "prompt" if isinstance(request.prompt, str) else "messages": request.prompt,
-            **{name: getattr(sampling, name) for name in sampling.__slots__ if name not in self._left_out},
+            **{name: value for name, value in sampling.settings().items() if name not in self._left_out},
         }
         if not sampling.stop:
             del body["stop"]

@@ -4,6 +4,7 @@ import os
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import urlsplit
 
 from evalfleet.models import Model
 
@@ -25,6 +26,8 @@ class OnCluster:
     trust_remote_code: bool
     engine_args: dict[str, Any]
     request_timeout: float
+    deterministic: bool = False
+    tool_call_parser: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,8 @@ class OnApi:
     tpm: float | None
     price: Price | None
     request_timeout: float
+    key_is_named: bool = False
+    """Whether the user chose `api_key_env`."""
 
 
 ModelChoice: TypeAlias = OnCluster | OnServer | OnApi
@@ -81,6 +86,15 @@ class Connector(Protocol):
     """Made by the driver and pickled to each shard, where it opens a model on that event loop."""
 
     def connect(self, budget: Budget) -> AbstractAsyncContextManager[Model]: ...
+
+
+def check_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected an address such as http://localhost:8000/v1")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise ValueError("the address is stored with the run, so it cannot hold a password or a query")
+    return url.rstrip("/")
 
 
 def read_setting(name: str) -> str | None:

@@ -1,56 +1,31 @@
 """The options that all tasks share. One typed object feeds the flags, the HTTP body and `run.json`."""
 
-import json
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+# pydantic copies a default for each instance.
+# ruff: noqa: RUF012
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
 
 from evalfleet.calls.prices import parse_price, price_of
 from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer
-from evalfleet.options.graders import GraderName
-from evalfleet.options.marks import Mark
+from evalfleet.options.graders import GraderName, RubricScale
+from evalfleet.options.marks import Mark, later_value
+from evalfleet.options.sampling import SamplingOptions
+from evalfleet.options.values import Count as Count
+from evalfleet.options.values import EngineArgs, named_values
+from evalfleet.options.values import InnerName as InnerName
+from evalfleet.options.values import Name as Name
+from evalfleet.options.values import Positive as Positive
+from evalfleet.options.values import Settings as Settings
+from evalfleet.options.values import Url as Url
+from evalfleet.options.values import VariableName as VariableName
 
 DEFAULT_JUDGE_MODEL = "gpt-5.4-mini"
 
-
-def _check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("expected an address such as http://localhost:8000/v1")
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("the address is stored with the run, so it cannot hold a password or a query")
-    return url.rstrip("/")
-
-
-def _check_is_no_path(name: str) -> str:
-    if name.startswith("/") or ".." in name.split("/"):
-        raise ValueError("expected a name, not a path")
-    return name
-
-
-Url = Annotated[str, AfterValidator(_check_url)]
-Name = Annotated[str, Field(min_length=1)]
-InnerName = Annotated[Name, AfterValidator(_check_is_no_path)]
-"""Such as a branch or a split, which libraries join to a folder's path."""
-Count = Annotated[int, Field(ge=1, le=2**31)]
-Positive = Annotated[float, Field(gt=0)]
-
-_OPERATIONAL = Mark.OPERATIONAL
-
-
-class Settings(BaseModel):
-    """Typed arguments, whose attribute docstrings are their help."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        protected_namespaces=(),
-        defer_build=True,
-    )
+_OPERATIONAL, _LATER = Mark.OPERATIONAL, Mark.LATER
 
 
 class EngineOptions(Settings):
@@ -74,23 +49,19 @@ class EngineOptions(Settings):
     """Precision of the weights."""
     trust_remote_code: Annotated[bool, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = False
     """Run the Python code that comes with the model."""
-    engine_arg: Annotated[list[str], _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = []
+    engine_arg: Annotated[EngineArgs, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = []
     """Any other engine argument, as NAME=VALUE. A value is read as JSON if it is JSON."""
+    deterministic: Annotated[bool, _OPERATIONAL, _LATER] = False
+    """Make replies independent of the load, at a cost in speed: vLLM's batch-invariant mode."""
+    tool_call_parser: Annotated[Name | None, _OPERATIONAL, _LATER] = None
+    """vLLM's parser for the model's tool calls, such as hermes. Default: chosen by the model."""
     request_timeout: Annotated[Positive, _OPERATIONAL] = 600
-    """Seconds before a call to any model is given up and tried again."""
+    """Seconds without any progress before a call to any model is given up and tried again."""
 
     @field_validator("accelerator")
     @classmethod
     def _split_commas(cls, values: list[str]) -> list[str]:
         return [name.strip() for value in values for name in value.split(",") if name.strip()]
-
-    @field_validator("engine_arg")
-    @classmethod
-    def _check_engine_args(cls, values: list[str]) -> list[str]:
-        for name, _ in map(_parse_engine_arg, values):
-            if name in ("hf_token", "token", "api_key"):
-                raise ValueError(f"{name} would be stored with the run. Set HF_TOKEN on the nodes instead")
-        return values
 
     def on_cluster(self, name: str, revision: str | None = None) -> OnCluster:
         return OnCluster(
@@ -105,20 +76,11 @@ class EngineOptions(Settings):
             max_model_len=self.max_model_len,
             dtype=self.dtype,
             trust_remote_code=self.trust_remote_code,
-            engine_args=dict(map(_parse_engine_arg, self.engine_arg)),
+            engine_args=named_values(self.engine_arg),
+            deterministic=later_value(self, "deterministic"),
+            tool_call_parser=later_value(self, "tool_call_parser"),
             request_timeout=self.request_timeout,
         )
-
-
-def _parse_engine_arg(setting: str) -> tuple[str, Any]:
-    name, equals, text = setting.partition("=")
-    if not (name and equals):
-        raise ValueError("expected NAME=VALUE")
-    try:
-        value = json.loads(text.lower() if text in ("True", "False") else text)
-    except ValueError:
-        value = text
-    return name.lstrip("-").replace("-", "_"), value
 
 
 class GraderOptions(EngineOptions):
@@ -128,18 +90,28 @@ class GraderOptions(EngineOptions):
     """Default: the task's own. `math+llm` asks the judge only about answers that the rules reject."""
     rubric: Annotated[Path | None, Mark.VERDICTS] = None
     """A text file that tells the judge what counts as correct."""
+    rubric_scale: Annotated[RubricScale | None, Mark.VERDICTS, _LATER] = None
+    """The rubric's lowest and highest score, such as 1-5. The judge then gives a `score`, not a yes or no."""
     judge_model: Annotated[Name | None, _OPERATIONAL] = None
     """The judge's name at its API. Default: gpt-5.4-mini."""
     judge_base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
-    """The judge's API. Default: OPENAI_BASE_URL, or else OpenAI. Its key is OPENAI_API_KEY."""
+    """The judge's API. Default: OPENAI_BASE_URL, or else OpenAI."""
+    judge_api_key_env: Annotated[VariableName | None, _OPERATIONAL, _LATER, Mark.COMMAND_LINE_ONLY] = None
+    """The name of the variable that holds the key to the judge's API. Default: OPENAI_API_KEY."""
     judge_model_path: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
     """Serve this model on the cluster as the judge, in place of an API."""
+    judge_replicas: Annotated[int | None, Field(ge=1, le=1024), _OPERATIONAL, _LATER] = None
+    """Copies of that model. Default: 1, or --replicas if no other model is served."""
+    judge_engine_arg: Annotated[EngineArgs, _OPERATIONAL, _LATER, Mark.COMMAND_LINE_ONLY] = []
+    """NAME=VALUE for that model's engine, such as tensor_parallel_size=4."""
     judge_max_tokens: Annotated[Count, Mark.VERDICTS] = 2048
     """Tokens that one verdict may take, reasoning included."""
     judge_rpm: Annotated[Positive | None, _OPERATIONAL] = None
     """Requests a minute that the judge's API allows. Default: learned from its headers."""
     judge_tpm: Annotated[Positive | None, _OPERATIONAL] = None
     """Tokens a minute that the judge's API allows. Default: learned from its headers."""
+    unsafe_no_sandbox: Annotated[bool, _OPERATIONAL, _LATER, Mark.COMMAND_LINE_ONLY] = False
+    """Run a model's code with your own rights, where there is no sandbox."""
     max_cost: Annotated[Positive | None, _OPERATIONAL] = None
     """A hard budget in US dollars for outside APIs, across resumes."""
     price: Annotated[list[str], _OPERATIONAL] = []
@@ -156,6 +128,12 @@ class GraderOptions(EngineOptions):
     def _check_one_judge(self) -> Self:
         if self.judge_model_path and (self.judge_model or self.judge_base_url):
             raise ValueError("give either --judge-model-path or --judge-model and --judge-base-url")
+        arguments = named_values(later_value(self, "judge_engine_arg"))
+        if (arguments or later_value(self, "judge_replicas")) and not self.judge_model_path:
+            raise ValueError("--judge-replicas and --judge-engine-arg need --judge-model-path")
+        for name in ("tensor_parallel_size", "max_model_len"):
+            if not (type(count := arguments.get(name, 1)) is int and count >= 1):
+                raise ValueError(f"--judge-engine-arg {name} has to be a whole number, 1 or more")
         return self
 
     def on_api(
@@ -165,6 +143,7 @@ class GraderOptions(EngineOptions):
             name=name,
             base_url=base_url,
             api_key_env=key or "OPENAI_API_KEY",
+            key_is_named=key is not None,
             rpm=rpm,
             tpm=tpm,
             price=price_of(name, self.price),
@@ -173,12 +152,22 @@ class GraderOptions(EngineOptions):
 
     def judge(self) -> ModelChoice:
         if self.judge_model_path:
-            return self.on_cluster(self.judge_model_path)
-        name = self.judge_model or DEFAULT_JUDGE_MODEL
-        return self.on_api(name, self.judge_base_url, self.judge_rpm, self.judge_tpm)
+            return self._judge_on_cluster(self.on_cluster(self.judge_model_path))
+        name, key = self.judge_model or DEFAULT_JUDGE_MODEL, later_value(self, "judge_api_key_env")
+        return self.on_api(name, self.judge_base_url, self.judge_rpm, self.judge_tpm, key)
+
+    def _judge_on_cluster(self, choice: OnCluster) -> OnCluster:
+        arguments = choice.engine_args | named_values(later_value(self, "judge_engine_arg"))
+        return replace(
+            choice,
+            replicas=later_value(self, "judge_replicas") or choice.replicas,
+            tensor_parallel_size=arguments.pop("tensor_parallel_size", choice.tensor_parallel_size),
+            max_model_len=arguments.pop("max_model_len", choice.max_model_len),
+            engine_args=arguments,
+        )
 
 
-class RunOptions(GraderOptions):
+class RunOptions(SamplingOptions, GraderOptions):
     """The model under test, and the run"""
 
     model_path: Annotated[Name, _OPERATIONAL, Mark.MODEL_PATH] = "meta-llama/Meta-Llama-3.1-8B-Instruct"
@@ -187,7 +176,7 @@ class RunOptions(GraderOptions):
     """The model's branch, tag or commit on the hub."""
     base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
     """Evaluate this OpenAI-compatible server, and serve nothing."""
-    api_key_env: Annotated[Name | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
+    api_key_env: Annotated[VariableName | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
     """The name of the variable that holds that server's key. With --rpm or --tpm, OPENAI_API_KEY if unset."""
     wait_timeout: Annotated[Positive, _OPERATIONAL] = 600
     """Seconds to wait for that server to become healthy."""
@@ -208,13 +197,6 @@ class RunOptions(GraderOptions):
     output_dir: Annotated[Name | None, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = None
     """The run's folder, or an s3:// address. Default: one under EVALFLEET_RESULTS_DIR."""
 
-    @field_validator("api_key_env")
-    @classmethod
-    def _check_variable_name(cls, name: str | None) -> str | None:
-        if name and not name.isidentifier():
-            raise ValueError("expected the name of an environment variable, not the key itself")
-        return name
-
     def model(self) -> ModelChoice:
         if self.base_url and (self.rpm or self.tpm):
             return self.on_api(self.model_path, self.base_url, self.rpm, self.tpm, self.api_key_env)
@@ -223,6 +205,13 @@ class RunOptions(GraderOptions):
             if self.base_url
             else self.on_cluster(self.model_path, self.revision)
         )
+
+    def _judge_on_cluster(self, choice: OnCluster) -> OnCluster:
+        if isinstance(tested := self.model(), OnCluster) and tested.name != choice.name:
+            # These were chosen for the model under test.
+            choice = replace(choice, replicas=1, tensor_parallel_size=1, max_model_len=None)
+            choice = replace(choice, engine_args={}, tool_call_parser=None)
+        return super()._judge_on_cluster(choice)
 
     def on_server(self, base_url: str) -> OnServer:
         return OnServer(

@@ -5,12 +5,11 @@ import hashlib
 import json
 import uuid
 from contextlib import suppress
-from dataclasses import astuple
 from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
-from evalfleet.models import Generation, Request
+from evalfleet.models import Generation, Request, Sampling
 from judge.gateway.calls import Endpoint, messages_of
 from judge.structured import objects_in
 
@@ -18,7 +17,11 @@ _PATIENCE = 5.0
 
 
 def key_of(endpoint: Endpoint, request: Request) -> str:
-    whole = [endpoint, messages_of(request), astuple(request.sampling), request.json_schema]
+    """Verdicts are paid for, so what came later is part of the key only when it is used."""
+    settings = request.sampling.settings()
+    first = [settings.pop(name) for name in Sampling().settings()]
+    later = settings | {name: value for name in ("tools", "continues") if (value := getattr(request, name))}
+    whole = [endpoint, messages_of(request), first, request.json_schema, *later.items()]
     return hashlib.sha256(json.dumps(whole).encode()).hexdigest()
 
 

@@ -37,7 +37,7 @@ def add_up(body):
 
 
 class ModelServer:
-    """`answer(body)`, which may be async, gives the text or a whole `web.Response`."""
+    """`answer(body)`, which may be async, gives the text, a chat's message as a dict, or a `web.Response`."""
 
     def __init__(self, answer, *, models=("scripted",), key=None):
         self.answer = answer
@@ -99,10 +99,10 @@ class ModelServer:
             self.in_flight -= 1
         if isinstance(text, web.Response):
             return text
-        content = (
-            {"message": {"role": "assistant", "content": text}} if "messages" in body else {"text": text}
-        )
-        usage = {"prompt_tokens": len(question_in(body).split()), "completion_tokens": len(text.split())}
+        message = {"role": "assistant", **(text if isinstance(text, dict) else {"content": text})}
+        content = {"message": message} if "messages" in body else {"text": text}
+        words = len((message.get("content") or "").split())
+        usage = {"prompt_tokens": len(question_in(body).split()), "completion_tokens": words}
         return web.json_response(
             {"choices": [{"index": 0, "finish_reason": "stop", **content}], "usage": usage}
         )
