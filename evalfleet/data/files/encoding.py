@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -11,14 +12,6 @@ from evalfleet.data.files.limits import MAX_ROW_CHARACTERS, too_long
 from evalfleet.errors import BadInput
 
 _CHUNK_BYTES = 1 << 20
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 # Nearly any bytes decode as Windows-1252, so these tell when the text is something else.
 _NOT_WINDOWS_1252 = re.compile(
     rb"""[\x81\x8d\x8f\x90\x9d]                             # unassigned
@@ -53,60 +46,37 @@ class TextFile:
 def _find_encoding(file: BinaryIO, source: str) -> str:
     """Checks the whole file first: a row that was handed out cannot be taken back."""
     file.seek(0)
-    declared = _declared_encoding(file.read(4096))
-    encoding = declared or "utf-8"
-    offset = _first_fault(file, encoding, source)
-    if offset is None:
-        return encoding
-    if not declared and not any(map(_is_not_windows_1252, _chunks(file))):
-        return "cp1252"
-    expected = encoding.upper().removesuffix("-SIG") if declared else "UTF-8 or Windows-1252"
-    raise BadInput(
-        f"{source}, line {_line_at(file, offset, encoding)}: not {expected} text. "
-        "The file is damaged, mixes encodings or has another one: save it as UTF-8."
-    )
+    head = file.read(4096)
+    encoding = json.detect_encoding(head)
+    if (
+        encoding == "utf-8" and head.count(0) > len(head) // 16
+    ):  # Unmarked UTF-16 that opens in another script.
+        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    line = 1
+    try:
+        for text in codecs.iterdecode(_chunks(file), encoding):
+            if "\0" * 4 in text:
+                raise BadInput(f"{source}: holds zero bytes, so it is damaged or is not a text file.")
+            line += text.count("\n")
+    except UnicodeDecodeError as error:
+        if encoding == "utf-8" and not any(map(_is_not_windows_1252, _chunks(file))):
+            return "cp1252"
+        line += error.object.count(b"\n", 0, error.start)
+        expected = "UTF-8 or Windows-1252" if encoding == "utf-8" else encoding.upper().removesuffix("-SIG")
+        raise BadInput(
+            f"{source}, line {line}: not {expected} text. "
+            "The file is damaged, mixes encodings or has another one: save it as UTF-8."
+        ) from None
+    return encoding
 
 
 def _is_not_windows_1252(chunk: bytes) -> bool:
-    lines = [line for line in chunk.splitlines() if not line.isascii()]
+    lines = (line for line in chunk.splitlines() if not line.isascii())
     return any(
         _NOT_WINDOWS_1252.search(line) or "\ufffd" not in line.decode(errors="replace") for line in lines
     )
 
 
-def _declared_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte beside each ASCII character.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(head) // 16):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
     file.seek(0)
     return iter(partial(file.read, _CHUNK_BYTES), b"")
-
-
-def _first_fault(file: BinaryIO, encoding: str, source: str) -> int | None:
-    """The offset of the first byte that does not decode."""
-    decoder = codecs.getincrementaldecoder(encoding)()
-    try:
-        for chunk in _chunks(file):
-            if "\0" * 4 in decoder.decode(chunk):
-                raise BadInput(f"{source}: holds zero bytes, so it is damaged or is not a text file.")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return file.tell() - len(error.object) + error.start
-    return None
-
-
-def _line_at(file: BinaryIO, offset: int, encoding: str) -> int:
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    starts = range(0, offset, _CHUNK_BYTES)
-    return 1 + sum(
-        decoder.decode(chunk[: offset - start]).count("\n")
-        for start, chunk in zip(starts, _chunks(file), strict=False)
-    )

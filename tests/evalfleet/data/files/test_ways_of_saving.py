@@ -79,6 +79,11 @@ def test_encodings_and_line_endings(tmp_path, suffix, ending, mark, encoding):
     assert read_text(path) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf_16_that_opens_in_another_script(tmp_path, encoding):
+    assert read_text(written(tmp_path / "q.txt", "问题,答案\n1,2\n".encode(encoding))) == "问题,答案\n1,2\n"
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("names", [("QUESTION", "Right-Answer"), (" Question ", "rightAnswer\xa0")])
 def test_headers_in_another_case_or_with_spaces(tmp_path, suffix, names):
