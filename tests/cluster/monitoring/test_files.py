@@ -57,6 +57,13 @@ def test_compose_listens_on_loopback_and_its_paths_agree():
     assert token["target"] == f"/etc/prometheus/{ray_job['authorization']['credentials_file']}"
 
 
+def test_grafana_downloads_no_plugins_and_the_dashboard_needs_none():
+    environment = read("compose.yaml")["services"]["grafana"]["environment"]
+    assert environment["GF_PLUGINS_PREINSTALL_DISABLED"] == "true"
+    kinds = {panel["type"] for panel in json.loads(DASHBOARD.read_text())["panels"]}
+    assert kinds <= {"row", "timeseries", "bargauge", "stat"}
+
+
 @needs_promtool
 def test_the_config_and_the_alerts():
     promtool("check", "config", FILES / "prometheus.yml")
