@@ -8,6 +8,7 @@ from cluster.runtime.loading import find_task, registered_tasks
 from cluster.service.settings import ServiceSettings
 from deployments.api.http.app import make_app
 from deployments.api.http.server import listen, serving
+from deployments.api.queue.budget import Budget
 from deployments.api.queue.catalogue import sole_service_of
 from deployments.api.queue.guard import Guard
 from deployments.api.queue.jobs import Jobs
@@ -32,8 +33,9 @@ def installed_tasks(say: Callable[[str], None]) -> Tasks:
 def running_service(settings: ServiceSettings, tasks: Tasks, jobs: Jobs) -> Iterator[Service]:
     results = Folder(settings.results_dir)
     folders = [*([Path(settings.data_dir)] if settings.data_dir else []), *settings.allow_path]
+    budget = Budget(settings.max_cost, settings.price) if settings.max_cost else None
     # A model's replica starts where Ray did, as this process has.
-    guard = Guard(tasks, folders, settings.allow_base_url, [settings.working_dir, Path.cwd()])
+    guard = Guard(tasks, folders, settings.allow_base_url, [settings.working_dir, Path.cwd()], budget)
     with sole_service_of(results), listen(settings.host, settings.port) as listener:
         service = Service(results, guard, jobs, settings.max_running, settings.max_queued)
         with service.scheduling(), serving(make_app(service, settings.token), listener):

@@ -4,15 +4,16 @@ import os
 import re
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cluster.run.results_location import results_dir
 from deployments.api.http.access import TokenCheck, is_loopback
+from evalfleet.calls.prices import parse_price
 from evalfleet.calls.serving import read_setting
 from evalfleet.errors import BadInput
-from evalfleet.options import Count, Name, Settings, Url
+from evalfleet.options import Count, Name, Positive, Settings, Url
 from evalfleet.store.folder import Folder
 from evalfleet.system.paths import user_path
 
@@ -38,6 +39,16 @@ class UpOptions(Settings):
     """Runs at once. Further ones wait in the queue."""
     max_queued: Count = 100
     """Runs that may wait. Further submissions get a 429."""
+    max_cost: Positive | None = None
+    """A hard budget in US dollars for outside APIs, over all submitted runs and across restarts."""
+    price: list[str] = []  # noqa: RUF012
+    """With --max-cost: MODEL=PROMPT,COMPLETION in US dollars per million tokens."""
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        if [*map(parse_price, self.price)] and not self.max_cost:
+            raise ValueError("--price is for --max-cost. Without a budget, each request gives its own prices")
+        return self
 
 
 class ServiceSettings(Settings):
@@ -50,6 +61,8 @@ class ServiceSettings(Settings):
     allow_base_url: list[str]
     max_running: int
     max_queued: int
+    max_cost: float | None = None
+    price: list[str] = []  # noqa: RUF012
     data_dir: str | None
     working_dir: Path
     """Where jobs start, and so where they look for `.env`."""
@@ -81,18 +94,15 @@ def settings_from(options: UpOptions) -> ServiceSettings:
         if not folder.is_dir():
             raise BadInput(f"--allow-path {folder} is not a folder.")
     data_dir = os.environ.get("EVALFLEET_DATA_DIR")
-    return ServiceSettings(
-        host=host,
-        port=options.port,
-        results_dir=(Folder(options.results_dir) if options.results_dir else results_dir()).location,
-        allow_path=folders,
-        allow_base_url=options.allow_base_url,
-        max_running=options.max_running,
-        max_queued=options.max_queued,
-        data_dir=str(user_path(data_dir).resolve()) if data_dir else None,
-        working_dir=Path.cwd(),
-        token=TokenCheck.of(token) if token else None,
-    )
+    resolved = {
+        "host": host,
+        "results_dir": (Folder(options.results_dir) if options.results_dir else results_dir()).location,
+        "allow_path": folders,
+        "data_dir": str(user_path(data_dir).resolve()) if data_dir else None,
+        "working_dir": Path.cwd(),
+        "token": TokenCheck.of(token) if token else None,
+    }
+    return ServiceSettings(**dict(options) | resolved)
 
 
 def _token() -> str | None:

@@ -41,13 +41,15 @@ class ScriptedJobs:
 class ScriptedApi:
     """Nothing is scheduled between calls of `step`."""
 
-    def __init__(self, root, *, results=None, jobs=None, token=None, max_running=2, max_queued=100):
+    def __init__(
+        self, root, *, results=None, jobs=None, token=None, max_running=2, max_queued=100, budget=None
+    ):
         self.root, self.jobs = root, jobs or ScriptedJobs()
         self.results = results or root / "results"
         self.allowed, self.working_dir = root / "allowed", root / "work"
         for folder in (self.allowed, self.working_dir):
             folder.mkdir(exist_ok=True)
-        guard = Guard(installed_tasks(print), [self.allowed], [ALLOWED_URL], [self.working_dir])
+        guard = Guard(installed_tasks(print), [self.allowed], [ALLOWED_URL], [self.working_dir], budget)
         self.service = Service(Folder(self.results), guard, self.jobs, max_running, max_queued)
         self.http = TestClient(make_app(self.service, token), base_url="http://127.0.0.1:8000")
         self.step = self.service.scheduler.step

@@ -52,6 +52,8 @@ class RunRecord(Stored):
     is_own_job: bool = False
     """Whether the service submitted that job. Another's job may go on after the run has ended."""
     is_cancelled: bool = False
+    held_usd: float | None = None
+    """Of the operator's budget: all that it may spend while it runs, and then what it has."""
 
     @property
     def has_ended(self) -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from deployments.api.answers import InvalidFields
-from deployments.api.queue.submissions import Body, Tasks, given_options, options_in
+from deployments.api.queue.budget import Budget
+from deployments.api.queue.submissions import Body, Tasks, given_options, options_in, task_in
 from evalfleet.options import RunOptions
 from evalfleet.options.graders import BUILT_IN_GRADERS
 from evalfleet.options.marks import Mark, marks, names_a_file
@@ -18,10 +19,16 @@ _OUTSIDE = "A path has to be inside EVALFLEET_DATA_DIR or a folder given to `eva
 
 class Guard:
     def __init__(
-        self, tasks: Tasks, folders: Sequence[Path], base_urls: Sequence[str], working_dirs: Sequence[Path]
+        self,
+        tasks: Tasks,
+        folders: Sequence[Path],
+        base_urls: Sequence[str],
+        working_dirs: Sequence[Path],
+        budget: Budget | None = None,
     ) -> None:
         """`working_dirs` are where drivers and replicas would look for a relative path."""
         self.tasks = tasks
+        self.budget = budget
         self._folders = [Path(os.path.realpath(folder)) for folder in folders]
         self._base_urls = base_urls
         self._working_dirs = working_dirs
@@ -34,6 +41,7 @@ class Guard:
         again = self._with_absolute_paths(admitted, bases)
         if changed := [name for name, value in again.items() if admitted.get(name) != value]:
             raise InvalidFields(dict.fromkeys(changed, "This value cannot be passed on as it is."))
+        task_in(admitted, self.tasks)
         return admitted
 
     def _with_absolute_paths(self, body: Body, bases: list[Path]) -> Body:
@@ -55,6 +63,10 @@ class Guard:
         model = type(options)
         if name == "grader" and value not in BUILT_IN_GRADERS:
             raise ValueError(f"A request can name only these graders: {', '.join(BUILT_IN_GRADERS)}.")
+        if name == "price" and self.budget:
+            raise ValueError(
+                "This service has a budget, so its operator sets prices: `evalfleet up --price`."
+            )
         if value in options.code_references().get(name, ()):
             raise ValueError(_NO_CODE)
         if Mark.SERVER_URL in marks(model, name) and value not in self._base_urls:

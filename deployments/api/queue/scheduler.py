@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,9 @@ from deployments.api.queue.endings import Ending, ending_in, ending_of
 from deployments.api.queue.guard import Guard
 from deployments.api.queue.jobs import Jobs, JobState
 from deployments.api.queue.logs import Logs
-from evalfleet.errors import describe
+from deployments.api.queue.snapshots import read_snapshot
+from deployments.api.queue.submissions import Body, may_pay
+from evalfleet.errors import BadInput, describe
 from evalfleet.store.lease import is_live
 
 _COPY_LOGS_EVERY_S = 15
@@ -33,6 +36,7 @@ class Scheduler:
         self._max_running = max_running
         self._logs_copied = time.monotonic()
         self._is_winding_down = False
+        self._is_money_awaited = False
 
     def step(self) -> None:
         _attempt(self._adopt)
@@ -46,8 +50,7 @@ class Scheduler:
             if record.open_jobs:
                 _attempt(self._keep_logs, record, copy_logs)
         if not self._is_winding_down:
-            for record in self._next_in_line():
-                _attempt(self._start, record)
+            self._start_next()
 
     def wind_down(self) -> None:
         """Before the cluster ends: each job stores what it has. Queued runs wait for the next service."""
@@ -63,19 +66,35 @@ class Scheduler:
             adopt_announced(self._catalogue, announcement, self._guard.tasks)
             self._jobs.forget(announcement)
 
-    def _next_in_line(self) -> list[RunRecord]:
-        records = self._catalogue.records()
-        places = self._max_running - sum(record.status == "running" for record in records)
-        queued = (record for record in records if record.status == "queued")
-        return sorted(queued, key=lambda record: record.changed_at)[: max(places, 0)]
+    def _start_next(self) -> None:
+        queued = (record for record in self._catalogue.records() if record.status == "queued")
+        self._is_money_awaited = False
+        for record in sorted(queued, key=lambda record: record.changed_at):
+            if sum(run.status == "running" for run in self._catalogue.records()) < self._max_running:
+                _attempt(self._start_if_paid_for, record)
 
-    def _start(self, queued: RunRecord) -> None:
+    def _start_if_paid_for(self, queued: RunRecord) -> None:
+        budget = self._guard.budget
         try:
             # A file, or what the operator allows, may have changed while the run waited.
             options = self._guard.admit(queued.request or {}, queued.working_dir)
+            if not (budget and may_pay(options, self._guard.tasks)):
+                self._start(queued, options, queued.held_usd)
+                return
+            part = budget.part_for(queued, options.get("max_cost"), self._catalogue.records())
         except InvalidFields as error:
             self._catalogue.change(queued, status="failed", cause=str(error))
             return
+        # Small runs do not overtake a large one for ever.
+        self._is_money_awaited |= part is None
+        if not self._is_money_awaited:
+            self._start(
+                queued,
+                options | {"max_cost": part, "price": budget.prices},
+                max(part or 0, queued.held_usd or 0),
+            )
+
+    def _start(self, queued: RunRecord, options: Body, held_usd: float | None) -> None:
         job = f"evalfleet-{queued.id}-{len(queued.jobs) + 1}"
         # Stored first: a job that nobody knows of could never be followed or cancelled.
         record = self._catalogue.change(
@@ -86,6 +105,7 @@ class Scheduler:
             open_jobs=[*queued.open_jobs, job],
             is_own_job=True,
             is_cancelled=False,
+            held_usd=held_usd,
         )
         if record:
             task, output_dir = options.pop("task"), self._catalogue.location_of(record)
@@ -105,7 +125,16 @@ class Scheduler:
                     self._catalogue.change(record, cause=None)
                 return
         if not is_live(self._catalogue.folder_of(record)):
-            self._catalogue.change(record, **self._ending(record, job)._asdict())
+            self._catalogue.change(
+                record, held_usd=self._spent(record), **self._ending(record, job)._asdict()
+            )
+
+    def _spent(self, record: RunRecord) -> float | None:
+        """All that it held, if its folder is too damaged to say."""
+        with suppress(BadInput):
+            if record.held_usd is not None:
+                return read_snapshot(self._catalogue.folder_of(record)).progress.committed_usd
+        return record.held_usd
 
     def _ending(self, record: RunRecord, job: JobState | None) -> Ending:
         folder = self._catalogue.folder_of(record)

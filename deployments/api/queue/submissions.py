@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias, get_origin
 
 from pydantic import ValidationError
 
 from deployments.api.answers import InvalidFields
+from evalfleet.calls.serving import OnApi
+from evalfleet.errors import BadInput
 from evalfleet.options import RunOptions
 from evalfleet.options.marks import Mark, description, marks, types_within
 from evalfleet.task import Task
@@ -34,11 +37,30 @@ def read_body(content: bytes) -> Body:
     return body
 
 
-def options_in(body: Body, tasks: Tasks) -> RunOptions:
-    task = body.get("task")
-    if not isinstance(task, str) or task not in tasks:
+def task_class(name: object, tasks: Tasks) -> type[Task[Any]]:
+    family, slash, member = name.partition("/") if isinstance(name, str) else ("", "", "")
+    if family not in tasks:
         raise InvalidFields({"task": f"Give one of {', '.join(tasks)}."})
-    model = tasks[task].options_class
+    with _put_down_to_the_task():
+        return tasks[family]._member(member) if slash else tasks[family]
+
+
+def task_in(body: Body, tasks: Tasks) -> Task[Any]:
+    """Not loaded. A task refuses here what it can tell from its options, such as a need for remote code."""
+    with _put_down_to_the_task():
+        return task_class(body["task"], tasks)(options_in(body, tasks))
+
+
+def may_pay(body: Body, tasks: Tasks) -> bool:
+    task = task_in(body, tasks)
+    try:
+        return any(isinstance(choice, OnApi) for choice in task.roles().values())
+    except Exception:  # A user's task may know its roles only once it is loaded.
+        return True
+
+
+def options_in(body: Body, tasks: Tasks) -> RunOptions:
+    model, task = task_class(body.get("task"), tasks).options_class, body["task"]
     given = {name: value for name, value in body.items() if name != "task"}
     offered = _offered(model)
     if causes := {name: _why_not_offered(model, name, task) for name in given if name not in offered}:
@@ -77,6 +99,14 @@ def body_schema(task: str, model: type[RunOptions]) -> dict[str, Any]:
         "required": ["task", *schema.get("required", [])],
         "additionalProperties": False,
     }
+
+
+@contextmanager
+def _put_down_to_the_task() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise InvalidFields({"task": str(error)}) from None
 
 
 def _offered(model: type[RunOptions]) -> list[str]:
