@@ -10,11 +10,31 @@ class Metric:
     name: str
     _: KW_ONLY
     of: str | None = None
-    """The score or column that it is made of, if that has another name."""
+    """The score or column that it is made of, if that has another name. Rows that lack it do not count."""
+    item: str | None = None
+    """Makes it the mean over this field of every item, where `of` is a list of records."""
+    equals: str | None = None
+    """Makes it the share of rows in which `of` is this text."""
     per: str | None = None
     """Makes it a ratio of sums: that of `of`, over that of this score or column."""
+    scale: float = 1.0
+    """Multiplies the mean or ratio."""
     exponential: bool = False
-    """Gives e to the power of the mean or ratio, as perplexity does."""
+    """Gives e to the power of the scaled mean or ratio, as perplexity does."""
+    formula: str | None = None
+    """Makes it a figure of the whole corpus, such as `bleu` or `macro_f1`: see docs/analysis.md."""
+    trend_over: str | None = None
+    """Makes it the change for each step of this column: the mean of each group's least-squares slope."""
+    across: str | None = None
+    """Makes it the mean of its figures for the values of this column, such as a suite's subtasks."""
+    weighted: bool = False
+    """Weighs those figures by their numbers of rows."""
+    computed: bool = False
+    """For evalfleet's own tasks: the task computes it when the run ends. It has no paired test."""
     higher_is_better: bool = True
     headline: bool = False
-    """The run's one figure, in lists and comparisons. Default: accuracy, or else the first score."""
+    """The run's one figure, in lists and comparisons. Default: accuracy, or else the first metric."""
+
+    @property
+    def source(self) -> str:
+        return self.of or self.name

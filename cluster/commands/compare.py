@@ -28,13 +28,15 @@ with warnings.catch_warnings():
 
         runs: Annotated[list[Name], Mark.POSITIONAL]
         """Folders or s3:// addresses. The first is the baseline."""
+        metric: Name | None = None
+        """Default: the first run's headline metric."""
         json: bool = False  # type: ignore[assignment]
         """Print JSON, and nothing else."""
 
 
 def main(argv: list[str]) -> int:
     options = parse_flags(CompareOptions, argv, "evalfleet compare", __doc__)
-    comparisons = compare(options.runs)
+    comparisons = compare(options.runs, options.metric)
     if options.json:
         print(json.dumps({"comparisons": [asdict(each) for each in comparisons]}, indent=2, allow_nan=False))
     else:
@@ -46,8 +48,9 @@ def _lines(comparison: Comparison, tests: int) -> Iterator[str]:
     test = comparison.test + (f", with Holm's correction for {tests} comparisons" if tests > 1 else "")
     yield one_line(f"{comparison.second} against {comparison.first}, on {count_of(comparison.n, 'pair')}")
     yield ""
+    title = "Accuracy" if comparison.metric == "accuracy" else comparison.metric
     facts = {
-        "Accuracy": f"{comparison.second_accuracy:.3f} against {comparison.first_accuracy:.3f}",
+        title: f"{comparison.second_value:.3f} against {comparison.first_value:.3f}",
         "Difference": f"{comparison.difference:+z.3f}",
         "95% interval": f"{comparison.low:+z.3f} to {comparison.high:+z.3f}",
         "Test": f"{p_text(comparison.p_value)} ({test})",

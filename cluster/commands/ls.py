@@ -14,7 +14,7 @@ from evalfleet.options import Name, Settings
 from evalfleet.options.marks import Mark
 from evalfleet.store.folder import Folder
 
-_TITLES = ("run", "task", "model", "started", "status", "scored", "errors", "accuracy [95% interval]", "cost")
+_TITLES = ("run", "task", "model", "started", "status", "scored", "errors", "score [95% interval]", "cost")
 
 
 class LsOptions(Settings):
@@ -44,6 +44,7 @@ def main(argv: list[str]) -> int:
 
 def _row(run: StoredRun, root: Folder) -> tuple[str, ...]:
     summary = run.summary()
+    headline = summary["headline"]
     return (
         run.folder.path("").removeprefix(root.path("")).rstrip("/") or run.name,
         summary["task"],
@@ -52,6 +53,6 @@ def _row(run: StoredRun, root: Folder) -> tuple[str, ...]:
         summary["status"],
         f"{summary['n']:,}/{summary['total']:,}",
         f"{summary['errors']:,}",
-        with_interval(summary["metrics"]["accuracy"]),
+        f"{headline} " * (headline != "accuracy") + with_interval(summary["metrics"][headline]),
         dollars(summary["cost_usd"]),
     )

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalfleet.analysis.figures import CONVERSATION_METRICS, count_of, dollars, figure, with_interval
+from evalfleet.analysis.figures import count_of, dollars, figure, with_interval
 from evalfleet.system.text import printable
+from evalfleet.views import Study
 
 
 def render_summary(summary: dict[str, Any], location: str) -> str:
+    study = summary.get("views", {}).get("study")
     sections = [
         _heading(summary),
         _script_lines(summary),
-        _details(summary),
-        *_breakdowns(summary),
-        *_conversations(summary.get("conversations", [])),
+        _details(summary, study),
+        *_breakdowns(summary, study),
+        *(_arms(summary.get(study["name"], []), study) if study else ()),
         _usage(summary),
         _problems(summary),
         [f"Results: {one_line(location)}"],
@@ -60,46 +62,58 @@ def _script_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Output throughput: {summary['output_tokens_per_s']:.3f} token/s"
 
 
-def _details(summary: dict[str, Any]) -> Iterator[str]:
+def _details(summary: dict[str, Any], study: Study | None) -> Iterator[str]:
     metrics = summary["metrics"]
-    if summary["n"]:
+    if metrics["accuracy"]["low"] is not None:
         yield f"95% interval: {metrics['accuracy']['low']:.3f} to {metrics['accuracy']['high']:.3f}"
     for name, estimate in metrics.items():
         if name not in ("accuracy", "invalid", "truncated") and estimate["value"] is not None:
-            yield f"{name.replace('majority_vote', 'Majority vote')}: {with_interval(estimate)}"
+            remark = " (lower is better)" * (name in summary["lower_is_better"])
+            yield one_line(
+                f"{name.replace('majority_vote', 'Majority vote')}: {with_interval(estimate)}{remark}"
+            )
     if (truncated := metrics["truncated"]["value"]) is not None:
         yield f"Cut off by the token limit: {truncated:.1%}"
-    if summary.get("sessions_per_hour") is not None:
-        yield f"Sessions an hour: {summary['sessions_per_hour']:.0f}"
+    if study and (pace := summary.get(f"{study['step_noun']}s_per_hour")) is not None:
+        yield f"{study['step_noun'].title()}s an hour: {pace:.0f}"
     yield f"Errors: {summary['errors']}"
     if summary["ungraded"]:
         yield f"Ungraded: {summary['ungraded']}"
 
 
-def _breakdowns(summary: dict[str, Any]) -> Iterator[list[str]]:
-    shown_below = ("dataset", "method") if "conversations" in summary else ()
+def _breakdowns(summary: dict[str, Any], study: Study | None) -> Iterator[list[str]]:
+    """The headline's, or for a label that lacks it, as some subtasks of a suite do, its first metric's."""
+
+    def cell(part: dict[str, Any]) -> str:
+        others = part.get("metrics", {}).items() if part["value"] is None else ()
+        known = (f"{name} {with_interval(other)}" for name, other in others if other["value"] is not None)
+        return next(known, with_interval(part))
+
     for name, parts in summary["breakdowns"].items():
-        if parts and name not in shown_below:
-            rows = [(label, f"{part['n']:,}", with_interval(part)) for label, part in parts.items()]
-            yield table([(name, "n", "accuracy [95% interval]"), *rows])
+        if parts and not (study and name in (study["facet"], study["arm"])):
+            rows = [(label, f"{part['n']:,}", cell(part)) for label, part in parts.items()]
+            yield table([(name, "n", f"{summary['headline']} [95% interval]"), *rows])
 
 
-def _conversations(parts: list[dict[str, Any]]) -> Iterator[list[str]]:
-    """For each dataset, a column for each method."""
-    for dataset in dict.fromkeys(part["dataset"] for part in parts):
-        methods = [part for part in parts if part["dataset"] == dataset]
+def _arms(parts: list[dict[str, Any]], study: Study) -> Iterator[list[str]]:
+    """For each facet, a column for each arm."""
+    step, subject = study["step_noun"], study["subject_noun"]
+    for facet in dict.fromkeys(part[study["facet"]] for part in parts):
+        arms = [part for part in parts if part[study["facet"]] == facet]
         rows = [
-            [dataset, *(part["method"] for part in methods)],
-            ["Sessions scored", *(f"{part['n']:,}" for part in methods)],
+            [facet, *(part[study["arm"]] for part in arms)],
+            [f"{step.title()}s scored", *(f"{part['n']:,}" for part in arms)],
         ]
-        for name, (title, form) in CONVERSATION_METRICS.items():
-            if any(part["metrics"][name]["value"] is not None for part in methods):
-                rows.append([title, *(with_interval(part["metrics"][name], form) for part in methods)])
-        rows.append(["Sessions an hour", *(figure(part["sessions_per_hour"], ".0f") for part in methods)])
-        rows.append(["Cost", *(dollars(part["cost_usd"]) for part in methods)])
+        for name, (title, form, _) in study["table"].items():
+            if any(part["metrics"][name]["value"] is not None for part in arms):
+                rows.append([title, *(with_interval(part["metrics"][name], form) for part in arms)])
+        rows.append(
+            [f"{step.title()}s an hour", *(figure(part[f"{step}s_per_hour"], ".0f") for part in arms)]
+        )
+        rows.append(["Cost", *(dollars(part["cost_usd"]) for part in arms)])
         yield table(rows)
     if parts:
-        yield ["Brackets hold 95% intervals, clustered by profile. A trend is the change per session."]
+        yield [f"Brackets hold 95% intervals, clustered by {subject}. A trend is the change per {step}."]
 
 
 def _usage(summary: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Paired comparisons of runs, or of the methods in one conversation run."""
+"""Paired comparisons of runs, or of the arms of a study within one run."""
 
 import math
 from collections.abc import Sequence
@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from evalfleet.analysis import stats
+from evalfleet.analysis import measures, stats
 from evalfleet.analysis.contenders import Contender, contenders_of
 from evalfleet.analysis.figures import count_of, p_text
+from evalfleet.analysis.observations import Observations, counted, observe
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.runs import Location, StoredRun
+from evalfleet.analysis.stats import Array
 from evalfleet.errors import BadInput
+from evalfleet.metrics import Metric
 from evalfleet.store.spec import differences
 
 _QUESTION = ("input", "choices", "reference")
-_COLUMNS = (
-    *("sample_id", "repeat", "group", "status", "correct", *_QUESTION),
-    *("dataset", "method", "profile_id", "session_index"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +46,12 @@ class Comparison:
     settings: dict[str, tuple[Any, Any]]
     won_ids: list[str]
     lost_ids: list[str]
+    metric: str
+    higher_is_better: bool
+    is_share: bool
+    first_value: float
+    second_value: float
+    notes: list[str]
 
     def left_out(self) -> str:
         reasons = {"not scored in both": self.unscored, "that only one of them has": self.unmatched}
@@ -56,9 +61,10 @@ class Comparison:
 Matchup = tuple[Contender, Contender]
 
 
-def compare(locations: Sequence[Location]) -> list[Comparison]:
+def compare(locations: Sequence[Location], metric: str | None = None) -> list[Comparison]:
     runs = [StoredRun.open(location) for location in locations]
-    return compare_all(matchups(contenders_of(runs, [Rows(run.samples(_COLUMNS)) for run in runs])))
+    rows = [run.rows([*measures.columns(run.spec), *_QUESTION]) for run in runs]
+    return compare_all(matchups(contenders_of(runs, rows)), metric)
 
 
 def matchups(runs: Sequence[Sequence[Contender]]) -> list[Matchup]:
@@ -71,8 +77,8 @@ def matchups(runs: Sequence[Sequence[Contender]]) -> list[Matchup]:
     return [(baselines[0], method) for method in baselines[1:]]
 
 
-def compare_all(matches: Sequence[Matchup]) -> list[Comparison]:
-    pairings = [_Pairing(first, second) for first, second in matches]
+def compare_all(matches: Sequence[Matchup], metric: str | None = None) -> list[Comparison]:
+    pairings = [_Pairing(first, second, metric) for first, second in matches]
     p_values = stats.holm([pairing.difference.p_value for pairing in pairings])
     return [pairing.conclude(p, len(pairings)) for pairing, p in zip(pairings, p_values, strict=True)]
 
@@ -88,17 +94,32 @@ def _across(firsts: Sequence[Contender], seconds: Sequence[Contender]) -> list[M
 
 
 class _Pairing:
-    def __init__(self, first: Contender, second: Contender) -> None:
+    def __init__(self, first: Contender, second: Contender, name: str | None) -> None:
         self.first, self.second = first, second
         before, after = _line_up(first, second)
-        self.unmatched = len(first.rows) + len(second.rows) - 2 * len(before)
-        scored = (before["status"] == "ok") & (after["status"] == "ok")
-        if not scored.any():
+        if not ((before["status"] == "ok") & (after["status"] == "ok")).any():
             raise BadInput(f"No sample is scored in both {_both(first, second)}. Resume the runs first.")
+        self.metric = _metric(first, name)
+        theirs = _metric(second, self.metric.name)
+        if self.metric.computed:
+            raise BadInput(
+                f"{self.metric.name} is computed over all samples at once, so it has no paired test. "
+                "Give another --metric."
+            )
+        self.unmatched = len(first.rows) + len(second.rows) - 2 * len(before)
+        scored = counted(self.metric, before) & counted(theirs, after)
         self.unscored = int((~scored).sum())
-        self.before, self.after = before.where(scored), after.where(scored)
-        self.changes = self.after.numbers("correct") - self.before.numbers("correct")
-        self.difference = stats.paired(self.changes, self.before.clusters())
+        self.before, after = before.where(scored), after.where(scored)
+        sides = (observe(self.metric, self.before), self.before), (observe(theirs, after), after)
+        if not all(len(seen.values) and np.isfinite(seen.values).all() for seen, _ in sides):
+            raise BadInput(f"{_both(first, second)} do not both have a figure for {self.metric.name}.")
+        self.is_share = all(seen.kind == "share" for seen, _ in sides)
+        self.values = [seen.value for seen, _ in sides]
+        used = np.logical_or(*(np.isin(rows.indices, seen.rows.indices) for seen, rows in sides))
+        self.before, self.after = self.before.where(used), after.where(used)
+        (old, old_alone), (new, new_alone) = (_by_row(seen, rows.where(used)) for seen, rows in sides)
+        self.gains = np.nan_to_num(new_alone - old_alone) * (1 if self.metric.higher_is_better else -1)
+        self.difference = stats.paired(new - old, self.before.clusters(), of_shares=self.is_share)
 
     def conclude(self, p_value: float, tests: int) -> Comparison:
         difference, ids = self.difference, self.after["sample_id"]
@@ -106,43 +127,52 @@ class _Pairing:
         return Comparison(
             first=self.first.label,
             second=self.second.label,
-            first_accuracy=float(self.before.numbers("correct").mean()),
-            second_accuracy=float(self.after.numbers("correct").mean()),
+            first_accuracy=self.values[0],
+            second_accuracy=self.values[1],
             difference=difference.value,
             low=difference.low,
             high=difference.high,
             p_value=p_value,
             p_value_unadjusted=difference.p_value,
-            test="exact McNemar" if difference.clusters == len(ids) else f"clustered by {self._unit()}",
+            test=difference.test if difference.clusters == len(ids) else f"clustered by {self._unit()}",
             n=len(ids),
             clusters=difference.clusters,
-            won=int((self.changes > 0).sum()),
-            lost=int((self.changes < 0).sum()),
+            won=int((self.gains > 0).sum()),
+            lost=int((self.gains < 0).sum()),
             unscored=self.unscored,
             unmatched=self.unmatched,
             needed=needed,
             conclusion=self._sentence(p_value, needed),
             settings=differences(self.first.settings(), self.second.settings()),
-            won_ids=list(dict.fromkeys(ids[self.changes > 0])),
-            lost_ids=list(dict.fromkeys(ids[self.changes < 0])),
+            won_ids=list(dict.fromkeys(ids[self.gains > 0])),
+            lost_ids=list(dict.fromkeys(ids[self.gains < 0])),
+            metric=self.metric.name,
+            higher_is_better=self.metric.higher_is_better,
+            is_share=self.is_share,
+            first_value=self.values[0],
+            second_value=self.values[1],
+            notes=[],
         )
 
     def _unit(self) -> str:
-        if self.before.are_conversations:
-            return "profile"
+        if study := self.before.study:
+            return study["subject_noun"]
         if self.before.known("group").any():
             return "group"
         return "sample" if self.difference.clusters == len(self.before) else "question"
 
     def _sentence(self, p_value: float, needed: int | None) -> str:
         difference, unit = self.difference, self._unit()
-        if not self.changes.any():
-            return f"No difference: both get the same verdict on all {count_of(len(self.changes), 'sample')}."
-        if difference.value == 0:
+        size = abs(difference.value)
+        if size == 0 and self.gains.any():
             return "No difference: as many samples were won as lost."
-        points = f"{abs(difference.value) * 100:.{1 if abs(difference.value) >= 0.001 else 3}f} points"
+        if size == 0:
+            return f"No difference: both get the same verdict on all {count_of(len(self.gains), 'sample')}."
+        amount = f"{size * 100:.{1 if size >= 0.001 else 3}f} points" if self.is_share else f"{size:.3g}"
         direction = "higher" if difference.value > 0 else "lower"
-        gap = f"{self.second.label} scores {points} {direction} than {self.first.label}"
+        gap = f"{self.second.label} scores {amount} {direction} than {self.first.label}"
+        if self.metric.name != "accuracy":
+            gap += f" on {self.metric.name}" + ", where lower is better" * (not self.metric.higher_is_better)
         if needed is None:
             return f"The difference is real: {gap} ({p_text(p_value)})."
         if difference.clusters == 1:
@@ -151,6 +181,25 @@ class _Pairing:
             f"This could be chance: {gap} ({p_text(p_value)}). It would take about {_round_up(needed):,} "
             f"{unit}s to tell a gap of that size, and there are {difference.clusters:,}."
         )
+
+
+def _metric(contender: Contender, name: str | None) -> Metric:
+    run = contender.run
+    if name is None:
+        return measures.headline(run.spec, contender.rows)
+    return measures.named(name, run.spec, run.folder.location)
+
+
+def _by_row(seen: Observations, rows: Rows) -> tuple[Array, Array]:
+    """A value for each row, with the same mean as the observations, and what the row scores alone."""
+    counts, sums, alone = (
+        np.bincount(seen.rows.indices, weights, rows.indices.max() + 1)[rows.indices]
+        for weights in (None, seen.values, seen.alone)
+    )
+    stretch = len(rows) / len(seen.values)
+    return seen.values.mean() * (1 - counts * stretch) + sums * stretch, alone / np.where(
+        counts, counts, np.nan
+    )
 
 
 def _line_up(first: Contender, second: Contender) -> tuple[Rows, Rows]:

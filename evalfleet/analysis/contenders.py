@@ -1,4 +1,4 @@
-"""What is set side by side: runs, and the methods within a conversation run."""
+"""What is set side by side: runs, and the arms of a study within one run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,26 +14,28 @@ class Contender:
     run: StoredRun
     rows: Rows
     method: str | None = None
+    """Its arm, in a study."""
 
     def pairing_keys(self) -> list[tuple[Any, ...]]:
         """For each row, what it shares with its counterpart in any other contender."""
-        sessions = self.rows.are_conversations
-        names = ("dataset", "profile_id", "session_index") if sessions else ("sample_id",)
+        study = self.rows.study
+        names = (study["facet"], study["subject"], study["step"]) if study else ("sample_id",)
         return list(zip(*(self.rows[name] for name in (*names, "repeat")), strict=True))
 
     def settings(self) -> dict[str, Any]:
-        return self.run.settings() | ({"method": self.method} if self.method else {})
+        return self.run.settings() | ({study["arm"]: self.method} if (study := self.rows.study) else {})
 
 
 def contenders_of(runs: Sequence[StoredRun], rows: Sequence[Rows]) -> list[list[Contender]]:
-    """For each run: itself, or its methods in the order in which they were asked for."""
+    """For each run: itself, or its arms in the order in which they were asked for."""
     contenders = []
     for label, run, own in zip(run_labels(runs), runs, rows, strict=True):
-        if not (own.are_conversations and len(own)):
+        own.study = study = run.spec.views.get("study")
+        if not (study and len(own)):
             contenders.append([Contender(label, run, own)])
             continue
-        methods = {method: part for (method,), part in own.split("method").items()}
-        asked = [method for method in run.spec.options.get("methods") or () if method in methods]
+        methods = {method: part for (method,), part in own.split(study["arm"]).items()}
+        asked = [method for method in run.spec.options.get(study["arm_order"]) or () if method in methods]
         prefix = f"{label}: " if len(runs) > 1 else ""
         contenders.append(
             [Contender(prefix + name, run, methods[name], name) for name in dict.fromkeys([*asked, *methods])]

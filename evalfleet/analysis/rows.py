@@ -4,13 +4,16 @@ pyarrow's own filtering, grouping and numpy conversion import pyarrow.compute or
 longer than a whole summary.
 """
 
+import copy
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from evalfleet.analysis.stats import Array
+from evalfleet.views import Study
 
 _SLICE = 4096
 
@@ -18,8 +21,9 @@ _SLICE = 4096
 class Rows:
     """Columns are converted on first use. One that the table lacks is all None."""
 
-    def __init__(self, table: pa.Table | None) -> None:
+    def __init__(self, table: pa.Table | None, views: Mapping[str, Any] = {}) -> None:
         self._table = table
+        self.study: Study | None = views.get("study")
         self._columns: dict[str, Array] = {}
         self.indices = np.arange(0 if table is None else table.num_rows)
         """Where these rows are in the table."""
@@ -36,7 +40,7 @@ class Rows:
         return self._table is not None and name in self._table.schema.names
 
     def known(self, name: str) -> Array:
-        return np.fromiter((value is not None for value in self[name]), bool, len(self))
+        return np.asarray(np.not_equal(self[name], np.array(None)))
 
     def numbers(self, name: str) -> Array:
         """Nulls become NaN."""
@@ -44,8 +48,12 @@ class Rows:
 
     def where(self, selection: Array | list[int]) -> "Rows":
         """By a mask or by positions."""
-        rows = Rows(None)
-        rows._table, rows._columns, rows.indices = self._table, self._columns, self.indices[selection]
+        return self.at(self.indices[selection])
+
+    def at(self, indices: Array) -> "Rows":
+        """By their places in the table."""
+        rows = copy.copy(self)
+        rows.indices = indices
         return rows
 
     def split(self, *names: str) -> dict[tuple[Any, ...], "Rows"]:
@@ -65,12 +73,12 @@ class Rows:
 
     @property
     def are_conversations(self) -> bool:
-        return all(map(self.has, ("profile_id", "method", "dataset", "session_index")))
+        return bool(self.study)
 
     def clusters(self) -> Array:
-        """Rows with one label are not independent: a profile's, a group's, or a question's repeats."""
-        if self.are_conversations:
-            return self["profile_id"]
+        """Rows with one label are not independent: a subject's, a group's, or a question's repeats."""
+        if self.study:
+            return self[self.study["subject"]]
         if not (self["repeat"].any() or self.known("group").any()):
             return self.indices
         pairs = zip(self["sample_id"], self["group"], strict=True)

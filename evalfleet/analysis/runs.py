@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from evalfleet.analysis.rows import Rows
-from evalfleet.analysis.summary import Summary, summarize, summarize_rows
+from evalfleet.analysis.summary import Summary, reading_aids, summarize, summarize_rows
 from evalfleet.errors import BadInput
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
@@ -72,13 +72,17 @@ class StoredRun:
         empty = schema_with({}).empty_table()
         return empty if columns is None else empty.select([c for c in columns if c in empty.schema.names])
 
+    def rows(self, columns: Sequence[str] | None = None) -> Rows:
+        return Rows(self.samples(columns and list(dict.fromkeys(columns))), self.spec.views)
+
     def load(self) -> LoadedRun:
         """A live run's summary is of the very rows that come with it."""
         with _reading(self.folder):
             summary, status = self._final_summary(), self._status()
             samples = self.samples()
             progress = layout.read_progress(self.folder)
-        return LoadedRun(summary or summarize_rows(Rows(samples), self.spec, progress, status), samples)
+        rows = Rows(samples, self.spec.views)
+        return LoadedRun(summary or summarize_rows(rows, self.spec, progress, status), samples)
 
     def _final_summary(self) -> Summary | None:
         """Only a run that has ended has one. If it is damaged, the rows still say what it said."""
@@ -86,7 +90,9 @@ class StoredRun:
             summary = json.loads(self.folder.read(layout.SUMMARY) or b"null")
         except ValueError:
             return None
-        return summary if isinstance(summary, dict) and {"status", "n", "metrics"} <= summary.keys() else None
+        if not (isinstance(summary, dict) and {"status", "n", "metrics"} <= summary.keys()):
+            return None
+        return summary if "headline" in summary else summary | reading_aids(self.spec)
 
     def _status(self) -> str:
         from evalfleet.store.lease import is_live

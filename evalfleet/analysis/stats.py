@@ -30,6 +30,7 @@ class Difference(NamedTuple):
     p_value: float
     clusters: int
     standard_error: float
+    test: str
 
 
 def wilson(successes: float, n: float, critical: float = _Z) -> Estimate:
@@ -51,7 +52,7 @@ def share(values: Array, clusters: Array | None = None) -> Estimate:
         return wilson(float(values.sum()), len(values))
     if spread.clusters == 1:
         return Estimate(spread.mean, 0.0, 1.0)
-    if spread.variance == 0:
+    if spread.variance == 0 or not 0 < spread.mean < 1:
         # Nothing shows how alike a cluster's rows are, so each cluster counts once.
         size, critical = float(spread.clusters), _Z
     else:
@@ -73,13 +74,13 @@ def mean(values: Array, clusters: Array | None = None, floor: float = -math.inf)
     return Estimate(spread.mean, max(floor, spread.mean - half), spread.mean + half)
 
 
-def trend(values: Array, steps: Array, clusters: Array) -> Estimate:
-    """The change per step: the mean of each cluster's own least-squares slope."""
+def slopes(values: Array, steps: Array, clusters: Array) -> tuple[Array, Array]:
+    """The least-squares slope of each cluster that has two steps, and the position of its first value."""
     codes = number(clusters)
     sizes = np.bincount(codes)
     offsets = steps - (np.bincount(codes, steps) / sizes)[codes]
     rises, runs = np.bincount(codes, offsets * values), np.bincount(codes, offsets**2)
-    return mean(rises[runs > 0] / runs[runs > 0])
+    return rises[runs > 0] / runs[runs > 0], np.unique(codes, return_index=True)[1][runs > 0]
 
 
 def pass_at_k(n: int, correct: int, k: int) -> float:
@@ -87,26 +88,27 @@ def pass_at_k(n: int, correct: int, k: int) -> float:
     return 1 - math.comb(n - correct, k) / math.comb(n, k)
 
 
-def paired(differences: Array, clusters: Array | None = None) -> Difference:
-    """The mean of differences between right-or-wrong scores: each is -1, 0 or 1."""
+def paired(differences: Array, clusters: Array | None = None, *, of_shares: bool = True) -> Difference:
+    """The mean of differences between two scores, which lie from 0 to 1 if they are shares."""
     spread = _Spread.of(differences, clusters)
-    if spread.clusters == len(differences):
+    error, limit = math.sqrt(spread.variance), 1.0 if of_shares else math.inf
+    is_exact = of_shares and spread.clusters == len(differences) and np.isin(differences, (-1, 0, 1)).all()
+    if is_exact:
         won, lost = int((differences > 0).sum()), int((differences < 0).sum())
         low, high = _tango(won, lost, len(differences))
-        p_value = mcnemar(won, lost)
-    elif spread.variance == 0:
+        test, p_value = "exact McNemar", mcnemar(won, lost)
+    elif error == 0:
         # The t test would be certain. All that is known is that every cluster went the same way.
         lead = spread.mean * spread.clusters
-        low, high = _tango(max(lead, 0), max(-lead, 0), spread.clusters)
-        p_value = mcnemar(spread.clusters if lead else 0, 0)
+        low, high = _tango(max(lead, 0), max(-lead, 0), spread.clusters) if of_shares else [spread.mean] * 2
+        test, p_value = "sign test", mcnemar(spread.clusters if lead else 0, 0)
     else:
         from scipy.special import stdtr
 
-        error = math.sqrt(spread.variance)
         half = _critical_t(spread.degrees) * error
-        low, high = max(-1.0, spread.mean - half), min(1.0, spread.mean + half)
-        p_value = float(2 * stdtr(spread.degrees, -abs(spread.mean) / error))
-    return Difference(spread.mean, low, high, p_value, spread.clusters, math.sqrt(spread.variance))
+        low, high = max(-limit, spread.mean - half), min(limit, spread.mean + half)
+        test, p_value = "paired t test", float(2 * stdtr(spread.degrees, -abs(spread.mean) / error))
+    return Difference(spread.mean, low, high, p_value, spread.clusters, error, test)
 
 
 def mcnemar(won: int, lost: int) -> float:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from evalfleet.errors import BadInput
 from evalfleet.store.folder import Folder
+from evalfleet.store.format_1 import declarations
 from evalfleet.store.spec import FORMAT_VERSION, Progress, RunSpec
 
 SPEC = "run.json"
@@ -31,7 +32,7 @@ def read_spec(folder: Folder) -> RunSpec | None:
         fields = json.loads(content)
         if fields["format_version"] > FORMAT_VERSION:
             raise BadInput(f"{folder.location} was written by a newer evalfleet. Upgrade to open it.")
-        return RunSpec.model_validate(fields)
+        return RunSpec.model_validate(fields | declarations(fields))
     except (ValueError, KeyError, TypeError):
         raise BadInput(f"{folder.path(SPEC)} is damaged, or is not evalfleet's.") from None
 

@@ -16,6 +16,7 @@ from evalfleet.task import Context, Sample, Solution, Task
 from judge.drafts import verdict_if_unanswered
 from tasks.collab.agent import Agent
 from tasks.collab.conversation import converse
+from tasks.collab.measures import METRICS, VIEWS
 from tasks.collab.methods import Method, load_method
 from tasks.collab.options import CollabOptions
 from tasks.collab.problems import load_datasets, problems_for
@@ -32,6 +33,8 @@ class Collab(Task[CollabOptions]):
     options_class = CollabOptions
     default_grader = "llm"
     breakdowns = ("dataset", "method")
+    metrics = METRICS
+    views = VIEWS
     columns = {  # noqa: RUF012
         "messages": list[Message],
         "user_turns": list[UserTurn],
@@ -111,10 +114,10 @@ class Collab(Task[CollabOptions]):
 
     async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
         if self._method(sample).uses_rewards:
-            return await self._grade(sample, solution, context)
+            return await self._rescore(sample, solution, context)
         labeller, messages = self._labeller(context.models.get("judge")), solution.columns["messages"]
         turns = range(1, solution.columns["turns"])
-        grading = asyncio.ensure_future(self._grade(sample, solution, context))
+        grading = asyncio.ensure_future(self._rescore(sample, solution, context))
         labels = (
             [asyncio.ensure_future(labeller.reward(messages, turn)) for turn in turns] if labeller else []
         )
@@ -145,7 +148,8 @@ class Collab(Task[CollabOptions]):
     def needs_previous(self, sample: Sample) -> bool:
         return (sample.tags or {})["method"] != "vanilla"
 
-    async def _grade(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
+    async def _rescore(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
+        """The draft's verdict alone. It needs nothing that `load` reads, and leaves the stored rewards."""
         return verdict_if_unanswered(solution.response) or await super().score(sample, solution, context)
 
     def _method(self, sample: Sample) -> Method:

@@ -12,6 +12,7 @@ from evalfleet.store import layout
 from evalfleet.store.folder import Folder
 from evalfleet.store.schema import schema_with, to_table
 from evalfleet.store.spec import Progress, RunSpec, Usage
+from tasks.collab.measures import METRICS, VIEWS
 
 
 class Reward(TypedDict):
@@ -141,13 +142,16 @@ def store_run(path, rows, *, status="complete", model="tiny", progress=None, col
         "versions": {"evalfleet": "0.1.0"},
         "created_at": "2026-01-01T00:00:00+00:00",
     }
+    if are_sessions:
+        fields |= {"metrics": METRICS, "views": VIEWS}
     spec = RunSpec(**fields | spec_changes)
     usage = Usage(calls=len(rows), prompt_tokens=12 * len(rows), completion_tokens=5 * len(rows))
     progress = progress or Progress(elapsed_s=2.0, usage={"model": usage})
     folder.write(layout.SPEC, layout.to_json(spec.model_dump()))
     folder.write(layout.PROGRESS, layout.to_json(progress.model_dump()))
     if rows:
-        schema = schema_with((CONVERSATION_COLUMNS if are_sessions else {}) | (columns or {}))
+        columns = dict.fromkeys(spec.scores, float) | (columns or {})
+        schema = schema_with((CONVERSATION_COLUMNS if are_sessions else {}) | columns)
         part = pa.BufferOutputStream()
         pq.write_table(to_table(rows, schema), part, row_group_size=2048)
         folder.write(f"{layout.SAMPLES}/part-0.parquet", part.getvalue())

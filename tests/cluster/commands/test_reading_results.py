@@ -99,6 +99,7 @@ def test_compare_prints_json_and_nothing_else(tmp_path):
         *("first", "second", "first_accuracy", "second_accuracy", "difference", "low", "high"),
         *("p_value", "p_value_unadjusted", "test", "n", "clusters", "won", "lost", "unscored", "unmatched"),
         *("needed", "conclusion", "settings", "won_ids", "lost_ids"),
+        *("metric", "higher_is_better", "is_share", "first_value", "second_value", "notes"),
     ]
     assert done.stderr == ""
 

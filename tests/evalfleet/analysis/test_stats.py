@@ -63,7 +63,9 @@ def test_clustered_figures_agree_with_t_tests_on_the_profiles():
 
     slopes = [scipy.stats.linregress(range(6), 1.0 * own).slope for own in after]
     expected = scipy.stats.ttest_1samp(slopes, 0).confidence_interval()
-    assert stats.trend(1.0 * after.ravel(), sessions, profiles) == pytest.approx((np.mean(slopes), *expected))
+    assert stats.mean(stats.slopes(1.0 * after.ravel(), sessions, profiles)[0]) == pytest.approx(
+        (np.mean(slopes), *expected)
+    )
 
 
 @pytest.mark.parametrize("k", [1, 2, 5])
@@ -173,4 +175,4 @@ def test_coverage_of_a_mean_and_a_trend_over_ten_profiles():
         return chance.poisson(chance.gamma(8, 0.5, 10)[profiles] + 0.5 * sessions)
 
     assert_covers(5, lambda chance: stats.mean(counts(chance), profiles, floor=0))
-    assert_covers(0.5, lambda chance: stats.trend(counts(chance), sessions, profiles))
+    assert_covers(0.5, lambda chance: stats.mean(stats.slopes(counts(chance), sessions, profiles)[0]))

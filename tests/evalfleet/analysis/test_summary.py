@@ -50,6 +50,8 @@ def test_the_stored_format(summary_of):
         "cause": "The quota is spent.",
         "error_causes": [{"cause": "Usual", "count": 2}, {"cause": "Rare", "count": 1}],
         "notes": ["A note."],
+        "headline": "accuracy",
+        "lower_is_better": ["invalid", "truncated"],
         "metrics": {
             "accuracy": stats.wilson(2, 4)._asdict(),
             "invalid": stats.wilson(1, 4)._asdict(),

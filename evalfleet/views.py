@@ -1,0 +1,41 @@
+"""How a task's rows are grouped and shown. Plain JSON, stored with its run. Values name columns."""
+
+from typing import NotRequired, TypedDict
+
+
+class Study(TypedDict):
+    """Several arms, each tried on the same subjects over numbered steps. `compare` tests the arms."""
+
+    name: str
+    """Its key in the summary."""
+    arm: str
+    arm_order: str
+    """The option that lists the arms, the baseline first."""
+    facet: str
+    """Each of its values has a table of its own."""
+    subject: str
+    """A subject's rows count as one cluster."""
+    subject_noun: str
+    step: str
+    step_noun: str
+    table: dict[str, list[str]]
+    """The metrics that are given by arm: a title, and formats for the terminal and for a page."""
+    curves: list[str]
+    """Those of them that a report draws by step."""
+    cost_by: list[str]
+    """The run's cost is shared out by the first of these that is not all zero."""
+
+
+class Transcript(TypedDict):
+    """A report shows these messages in place of the prompt."""
+
+    messages: str
+    facts: list[str]
+    asides: NotRequired[str]
+    rewards: NotRequired[str]
+    memory: NotRequired[str]
+
+
+class Views(TypedDict, total=False):
+    study: Study
+    transcript: Transcript
