@@ -1,6 +1,6 @@
 """A run's grader, put together from its options. The LLM judge is imported only if it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,9 @@ from evalfleet.grading import Grader
 from evalfleet.models import Model
 from evalfleet.options.graders import grader_version
 from evalfleet.options.graders import needs_judge as needs_judge
+from evalfleet.sandbox import NoSandbox, Sandbox
 from evalfleet.store.spec import model_settings
+from evalfleet.system.code import code_digest
 from evalfleet.system.digests import digest
 from judge.graders import make_grader, reference_problem
 
@@ -21,16 +23,22 @@ class Grading:
     rubric: str | None = None
     scale: str | None = None
     judge_max_tokens: int = 2048
-    own: Callable[[], Grader] | None = None
+    own: type[Grader] | None = None
     """A user's class."""
+    votes: bool = False
+    """Whether questions have several answers, among which a majority is sought."""
 
     @property
     def needs_judge(self) -> bool:
         return needs_judge(self.name)
 
-    def build(self, judge: Model | None) -> Grader:
+    def build(self, judge: Model | None, sandbox: Sandbox | None = None) -> Grader:
         if self.own:
             return self.own()
+        if self.name == "python-tests":
+            from judge.sandbox.python_tests import PythonTests
+
+            return PythonTests(sandbox or NoSandbox())
         if judge is None or not self.needs_judge:
             return make_grader(self.name)
         from judge.llm import LlmGrader
@@ -40,6 +48,8 @@ class Grading:
     def settings(self, judge: dict[str, Any] | None) -> dict[str, Any]:
         """What of the grader goes into the verdict fingerprint, given the judge's identity."""
         settings: dict[str, Any] = {"grader": self.name, "grader_version": grader_version(self.name)}
+        if self.own:
+            settings["grader_code"] = code_digest(self.own)
         if self.needs_judge:
             from judge.llm import instructions
 
@@ -48,6 +58,10 @@ class Grading:
         return settings | model_settings({"judge": judge} if judge else {})
 
     def reference_problem(self, reference: str, choices: Sequence[str] = ()) -> str | None:
+        if self.name == "python-tests":
+            from judge.sandbox.python_tests import tests_problem
+
+            return tests_problem(reference)
         return reference_problem(self.name, reference, choices)
 
 

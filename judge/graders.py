@@ -6,6 +6,7 @@ from typing import Any
 
 from evalfleet.errors import BadInput
 from evalfleet.grading import Answer, Grader, Verdict
+from evalfleet.options.graders import BUILT_IN_GRADERS, needs_judge
 from judge.rules.choice import ChoiceRule
 from judge.rules.exact import ExactRule
 from judge.rules.math import MathRule
@@ -19,6 +20,7 @@ _RULES: dict[str, Rule[Any]] = {
     "choice": ChoiceRule(),
     "exact": ExactRule(),
     "sglang": SglangRule(),
+    "lm-eval": ExactRule(),  # Its tasks bring their own metrics, and never ask it.
 }
 
 
@@ -26,8 +28,8 @@ def make_grader(name: str, judge: Grader | None = None) -> Grader:
     """`judge` is the LLM grader that `llm` and `math+llm` need."""
     if name in _RULES:
         return _RULES[name]
-    if name not in ("llm", "math+llm"):
-        raise BadInput(f"Unknown grader {name!r}. Use number, math, choice, exact, llm or math+llm.")
+    if not needs_judge(name):
+        raise BadInput(f"Unknown grader {name!r}. Use {', '.join(BUILT_IN_GRADERS)} or module:Class.")
     if judge is None:
         raise ValueError(f"the {name} grader needs a judge")
     return judge if name == "llm" else _RulesThenJudge(_RULES["math"], judge)

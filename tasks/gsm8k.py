@@ -8,10 +8,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evalfleet import BadInput, Message, Options, Sample, Sampling, Task, read_rows
-from evalfleet.data.benchmarks import has_local_split, load_split
-from evalfleet.data.files import Row
-from evalfleet.options import Count
+from evalfleet import (
+    BadInput,
+    Message,
+    Options,
+    Prompt,
+    Row,
+    Sample,
+    Sampling,
+    Task,
+    has_local_split,
+    load_split,
+    read_rows,
+)
 
 COLUMNS = ("question", "answer")
 STOPS = ("Question", "Assistant:", "<|separator|>")
@@ -21,7 +30,7 @@ SAMPLE = Path(__file__).parent / "sample_problems"
 class GSM8KOptions(Options):
     """GSM8K"""
 
-    num_questions: Count | Literal["all"] = 200
+    num_questions: Annotated[int, Field(ge=1, le=2**31)] | Literal["all"] = 200
     chat: bool = False
     num_shots: Annotated[int, Field(ge=0, le=10_000)] = 5
     """Worked examples before each question."""
@@ -85,7 +94,7 @@ class GSM8K(Task[GSM8KOptions]):
             raise BadInput(f"There are only {len(self.shots)} rows to take shots from. Lower --num-shots.")
         self.examples = "".join(f"Question: {asked}\nAnswer: {answer}\n\n" for asked, answer in self.shots)
 
-    def prompt(self, sample: Sample) -> str | list[Message]:
+    def prompt(self, sample: Sample) -> Prompt:
         if not self.options.chat:
             return f"{self.examples}Question: {sample.input}\nAnswer:"
         turns: list[Message] = []

@@ -5,20 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
+
 from cluster.cli import COMMANDS, EXIT_INCOMPLETE
 from cluster.run.grading import open_grading
 from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
 from evalfleet.analysis.figures import count_of, figure, with_interval
-from evalfleet.analysis.stats import wilson
+from evalfleet.analysis.stats import mean, wilson
 from evalfleet.data.files import Row, read_rows
 from evalfleet.data.files.choices import read_choices
 from evalfleet.grading import Answer, Verdict
 from evalfleet.options import GraderOptions
 from evalfleet.options.graders import GraderName
 from evalfleet.options.marks import Mark
+from evalfleet.store.records import SCORES, Record, graded
 
 _REASONS_SHOWN = 10
+_WITHOUT_CHOICES = ("number", "math", "exact", "math+llm", "python-tests")
 
 
 class GradeOptions(GraderOptions):
@@ -27,7 +31,7 @@ class GradeOptions(GraderOptions):
     file: Annotated[Path, Mark.POSITIONAL]
     """Rows of `response` and `reference`, with `question` and `choices` if there are any."""
     grader: GraderName
-    """`math+llm` asks the judge only about answers that the rules reject."""
+    """Or your own, as module:Class. `math+llm` asks the judge only about answers that the rules reject."""
 
 
 def main(argv: list[str]) -> int:
@@ -36,19 +40,22 @@ def main(argv: list[str]) -> int:
     rows = list(read_rows(options.file, columns=("response", "reference")))
     answers = [_answer(row, options.grader) for row in rows]
     with open_grading(options, options.grader) as grade_all:
-        graded = iter(grade_all([answer for answer in answers if answer]))
-    verdicts = [
-        next(graded) if answer else Verdict(None, reason="The response is null.") for answer in answers
+        verdicts = iter(grade_all([answer for answer in answers if answer]))
+    results = [
+        graded({}, next(verdicts) if answer else Verdict(reason="The response is null."))
+        for answer in answers
     ]
-    for row, verdict in zip(rows, verdicts, strict=True):
-        print(json.dumps(row.original | {"prediction": verdict.prediction, "correct": verdict.correct}))
-    _summarize(rows, verdicts)
+    scores = list(dict.fromkeys(name for result in results for name in result[SCORES]))
+    for row, result in zip(rows, results, strict=True):
+        added = {"prediction": result["prediction"], "correct": result["correct"]}
+        print(json.dumps(row.original | added | {name: result[SCORES].get(name) for name in scores}))
+    _summarize(rows, results, scores)
     if empty := sum(not answer.response.strip() for answer in answers if answer):
         say(f"Empty: {count_of(empty, 'response')}, counted as wrong. Leave out the rows of failed calls.")
-    for name in ("prediction", "correct"):
+    for name in ("prediction", "correct", *scores):
         if any(name in row.original for row in rows):
             say(f"Note: the file's own `{name}` column is replaced in the output.")
-    return EXIT_INCOMPLETE if any(verdict.correct is None for verdict in verdicts) else 0
+    return EXIT_INCOMPLETE if any(result["status"] != "ok" for result in results) else 0
 
 
 def _answer(row: Row, grader: str) -> Answer | None:
@@ -56,7 +63,7 @@ def _answer(row: Row, grader: str) -> Answer | None:
     reference = row.text("reference")
     if "response" in row and row["response"] is None:
         return None
-    has_choices = grader in ("choice", "llm") and row.filled("choices") and row["choices"] != []
+    has_choices = grader not in _WITHOUT_CHOICES and row.filled("choices") and row["choices"] != []
     return Answer(
         response=row.text("response", allow_empty=True),
         reference=reference,
@@ -65,17 +72,19 @@ def _answer(row: Row, grader: str) -> Answer | None:
     )
 
 
-def _summarize(rows: Sequence[Row], verdicts: Sequence[Verdict]) -> None:
-    decided = [verdict for verdict in verdicts if verdict.correct is not None]
-    right = sum(bool(verdict.correct) for verdict in decided)
-    invalid = sum(not verdict.correct and verdict.prediction is None for verdict in decided)
-    say(f"Correct: {right:,} of {count_of(len(decided), 'graded row')}")
-    say(f"Accuracy: {with_interval(wilson(right, len(decided))._asdict())}")
-    say(f"Invalid: {figure(invalid / len(decided) if decided else None)}")
-    ungraded = [
-        (row, verdict) for row, verdict in zip(rows, verdicts, strict=True) if verdict.correct is None
-    ]
+def _summarize(rows: Sequence[Row], results: Sequence[Record], scores: Sequence[str]) -> None:
+    decided = [result for result in results if result["correct"] is not None]
+    if decided or not scores:
+        right = sum(result["correct"] for result in decided)
+        invalid = sum(not result["correct"] and result["prediction"] is None for result in decided)
+        say(f"Correct: {right:,} of {count_of(len(decided), 'graded row')}")
+        say(f"Accuracy: {with_interval(wilson(right, len(decided))._asdict())}")
+        say(f"Invalid: {figure(invalid / len(decided) if decided else None)}")
+    for name in scores:
+        values = np.array([result[SCORES][name] for result in results if name in result[SCORES]])
+        say(f"{name}: {with_interval(mean(values)._asdict())}, over {count_of(len(values), 'row')}")
+    ungraded = [(row, result) for row, result in zip(rows, results, strict=True) if result["status"] != "ok"]
     if ungraded:
-        say(f"Ungraded: {count_of(len(ungraded), 'row')}, left out of the accuracy")
-    for row, verdict in ungraded[:_REASONS_SHOWN]:
-        say(f"  {row.where}: {' '.join((verdict.reason or '').split())[:300]}")
+        say(f"Ungraded: {count_of(len(ungraded), 'row')}, left out of the figures above")
+    for row, result in ungraded[:_REASONS_SHOWN]:
+        say(f"  {row.where}: {' '.join((result['grader_reason'] or '').split())[:300]}")

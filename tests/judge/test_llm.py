@@ -113,6 +113,19 @@ async def test_the_judge_sees_the_rubric_and_the_choices_but_not_the_thinking():
     assert parts == ["A. red\nB. blue", "B"]
 
 
+@pytest.mark.parametrize(
+    ("given", "scores"), [(4, {"score": 4}), ("2.5", {"score": 2.5}), (6, {}), ("nan", {})]
+)
+async def test_a_scale_gives_a_score_within_it_or_none(given, scores):
+    model = Scripted(json.dumps({"final_answer": "4", "reason": "Terse.", "score": given}))
+
+    result = await LlmGrader(model, "5 is thorough.", 100, "1-5").grade(FOUR)
+
+    assert (result.correct, result.scores) == (None, scores)
+    assert "on a scale from 1 to 5" in model.requests[0].prompt[0]["content"]
+    assert model.requests[0].json_schema["required"] == ["final_answer", "reason", "score"]
+
+
 class Mood(Enum):
     GLAD = "glad"
 
