@@ -19,6 +19,7 @@ from evalfleet.models import Prompt
 from evalfleet.options import InnerName, Name, Options
 from evalfleet.options.marks import Mark
 from evalfleet.task import Sample, Task
+from judge.sandbox.python_tests import TESTS_NAMES, tests_in
 
 QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")
 ANSWER_NAMES: tuple[str, ...] = ("answer", "reference", "target", "label", "gold", "expected", "ground_truth")
@@ -79,9 +80,10 @@ class Custom(Task[CustomOptions]):
     def load(self) -> Iterator[Sample]:
         options, template = self.options, self.template()
         rows = self.read(needs_question=not template or "question" in map(fold, placeholders(template)))
-        answer = options.answer_field or usual_column(rows[0], "answer", ANSWER_NAMES, OTHER_ANSWER_NAMES)
+        answer = options.answer_field or usual_column(rows[0], "answer", *self.answer_names())
         headers = Row({name: None for row in rows for name in row}, rows[0].where)
-        choice_columns = find_choice_columns(headers, options.choices_field)
+        has_tests = options.grader == "python-tests"
+        choice_columns = [] if has_tests else find_choice_columns(headers, options.choices_field)
         template = template or (CHOICE_TEMPLATE if choice_columns else "{question}")
         check_template(template, headers, answer, choice_columns)
 
@@ -89,6 +91,8 @@ class Custom(Task[CustomOptions]):
         if choice_columns:
             references = answer_letters(rows, answer, choices, options.answer_kind)
             self.fitting_grader = "choice"
+        elif has_tests:
+            references = [tests_in(row, answer) for row in rows]
         else:
             references = [final_answer(row.text(answer)) for row in rows]
             if all(re.fullmatch(_NUMBER, reference.strip()) for reference in references):
@@ -109,6 +113,10 @@ class Custom(Task[CustomOptions]):
     def grader_name(self) -> str:
         return self.options.grader or self.fitting_grader
 
+    def answer_names(self) -> list[tuple[str, ...]]:
+        """The usual names of the answer's column, the likeliest rank first."""
+        return [TESTS_NAMES] * (self.options.grader == "python-tests") + [ANSWER_NAMES, OTHER_ANSWER_NAMES]
+
     def template(self) -> str | None:
         if path := self.options.prompt_template_path:
             return read_text(path).rstrip("\n")
@@ -117,7 +125,7 @@ class Custom(Task[CustomOptions]):
     def read(self, *, needs_question: bool) -> list[Row]:
         options = self.options
         question = [options.question_field or QUESTION_NAMES] if needs_question else []
-        required = [*question, options.answer_field or ANSWER_NAMES + OTHER_ANSWER_NAMES]
+        required = [*question, options.answer_field or sum(self.answer_names(), ())]
         try:
             if options.dataset:
                 cure = "Save it as a file on a machine with internet, and use --local-data-path."
