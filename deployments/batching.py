@@ -1,9 +1,11 @@
 """Many calls in one Serve request, whose results come back in groups as they finish.
 
 A handle carries about 430 single calls a second on 2 cores, and 25 times as many in batches.
+An empty group is a pulse. It tells a slow replica from a frozen or cut-off one, whose socket stays open.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +19,10 @@ Call = TypeVar("Call")
 Result = TypeVar("Result")
 
 _GATHER_FOR_S = 0.002
+_PULSE_EVERY_S = 2.0
+_PULSES_MISSED_BY_THE_DEAD = 10
+HEALTH_CHECKS: dict[str, Any] = {"health_check_period_s": 1, "health_check_timeout_s": 5}
+"""Serve takes a replica out after three such timeouts, so before its callers give up and call again."""
 
 
 async def answer_in_groups(
@@ -40,7 +46,9 @@ async def answer_in_groups(
     try:
         owed = len(calls)
         while owed:
+            pulse = asyncio.get_running_loop().call_later(_PULSE_EVERY_S, any_finished.set)
             await any_finished.wait()
+            pulse.cancel()
             any_finished.clear()
             group, finished[:] = finished[:], []
             owed -= len(group)
@@ -53,13 +61,15 @@ async def answer_in_groups(
 class BatchedCalls(Generic[Call, Result]):
     """The caller's side, for a streaming handle whose method yields from `answer_in_groups`."""
 
-    def __init__(self, handle: DeploymentHandle[Any]) -> None:
-        self._handle = handle
+    def __init__(self, handle: DeploymentHandle[Any], *, is_paid: bool = False) -> None:
+        """A batch that no replica seems to have taken is sent again, unless that could cost money unseen."""
+        self._handle, self._is_paid = handle, is_paid
+        self.last_heard = time.monotonic()
         self._ready: list[tuple[Call, asyncio.Future[Result]]] = []
         self._streams: set[asyncio.Task[None]] = set()
 
     def __call__(self, call: Call) -> asyncio.Future[Result]:
-        """A replica that dies is a `TransientError`. A batch is cancelled once all its callers have left."""
+        """A dead or silent replica is a `TransientError`. A batch is cancelled once its callers have left."""
         loop = asyncio.get_running_loop()
         if not self._ready:
             loop.call_later(_GATHER_FOR_S, self._send)
@@ -94,14 +104,11 @@ class BatchedCalls(Generic[Call, Result]):
     async def _stream(self, calls: list[Any], results: list[Any]) -> None:
         failure: ModelError = TransientError("The replica ended without an answer.")
         try:
-            groups: Any = self._handle.remote(calls)
-            try:
-                async for group in groups:
-                    for index, outcome in group:
-                        _settle(results[index], outcome)
-            except asyncio.CancelledError:
-                groups.cancel()
-                raise
+            # Replacing a replica takes minutes, and that wait must not use up a call's attempts.
+            while not await self._follow(calls, results):
+                pass
+        except TransientError as error:
+            failure = error
         except (RayError, RayServeException) as error:
             failure = TransientError(f"The replica died or was replaced ({type(error).__name__}).")
         except Exception as error:
@@ -109,6 +116,33 @@ class BatchedCalls(Generic[Call, Result]):
         finally:
             for result in results:
                 _settle(result, failure)
+
+    async def _follow(self, calls: list[Any], results: list[Any]) -> bool:
+        """False if nothing was ever heard of the batch."""
+        groups: Any = self._handle.remote(calls)
+        was_taken, missed = False, 0
+
+        async def listen() -> None:
+            nonlocal was_taken, missed
+            async for group in groups:
+                was_taken, missed, self.last_heard = True, 0, time.monotonic()
+                for index, outcome in group:
+                    _settle(results[index], outcome)
+
+        listening = asyncio.create_task(listen())
+        try:
+            # Counted and not timed, so that a stall of this process is never taken for the replica's.
+            while missed < _PULSES_MISSED_BY_THE_DEAD:
+                missed += 1
+                if (await asyncio.wait([listening], timeout=_PULSE_EVERY_S))[0]:
+                    listening.result()
+                    return True
+        finally:
+            if listening.cancel():
+                groups.cancel()
+        if was_taken or self._is_paid:
+            raise TransientError("The replica fell silent.")
+        return False
 
 
 def _settle(result: asyncio.Future[Any], outcome: Any) -> None:

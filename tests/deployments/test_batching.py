@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from ray.exceptions import ActorDiedError
 
+from deployments import batching
 from deployments.batching import BatchedCalls, answer_in_groups
 from deployments.models.lanes import ReplicaModel, _Lane
 from evalfleet import Generation, Request, Sampling
@@ -78,6 +79,44 @@ async def test_a_dead_replica_is_a_transient_error():
 
     with pytest.raises(TransientError):
         await BatchedCalls(Dead(None))("call")
+
+
+@pytest.fixture
+def quick_pulses(monkeypatch):
+    monkeypatch.setattr(batching, "_PULSE_EVERY_S", 0.005)
+
+
+class Freezing(Handle):
+    """Its first replica gives so many pulses, and then freezes."""
+
+    def __init__(self, pulses):
+        super().__init__(lambda call: asyncio.sleep(0, call))
+        self._pulses = pulses
+
+    def remote(self, calls):
+        stream = super().remote(calls)
+        return stream if len(self.batches) > 1 else Stream(self._freeze())
+
+    async def _freeze(self):
+        for _ in range(self._pulses):
+            yield []
+        await asyncio.Event().wait()
+
+
+async def test_a_slow_replica_is_waited_for(quick_pulses):
+    handle = Handle(lambda call: asyncio.sleep(0.3, call))
+    assert await BatchedCalls(handle, is_paid=True)("call") == "call"
+    assert handle.batches == [["call"]]
+
+
+@pytest.mark.parametrize(("pulses", "is_paid"), [(1, False), (0, True)])
+async def test_a_replica_that_falls_silent_is_a_transient_error(quick_pulses, pulses, is_paid):
+    with pytest.raises(TransientError, match="silent"):
+        await BatchedCalls(Freezing(pulses), is_paid=is_paid)("call")
+
+
+async def test_a_batch_that_no_replica_took_is_sent_again_and_costs_no_attempt(quick_pulses):
+    assert await BatchedCalls(Freezing(pulses=0))("call") == "call"
 
 
 async def test_a_conversation_stays_on_one_lane_and_conversations_spread_evenly():
