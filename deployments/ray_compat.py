@@ -1,7 +1,6 @@
 """Every use of Ray's private names, each with its reason. They are why Ray is held to one minor version."""
 
 import json
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +12,8 @@ from typing import Any
 import ray
 from ray._private import node, ray_constants, services, state, worker
 from ray.experimental import internal_kv
+
+from deployments.environment import environment
 
 ON_HEAD = {"node:__internal_head__": 0.001}
 """Resources that keep an actor on the head. On a worker, it would keep the autoscaler from ending that."""
@@ -129,18 +130,15 @@ def quiet_dashboard() -> AbstractContextManager[None]:
 
     It alone gets such a HOME: workers need the real one, for the model cache.
     """
-    start_dashboard, real_home = services.start_api_server, Path.home()
+    start_dashboard = services.start_api_server
 
     def start_in_own_home(*arguments: Any, **keywords: Any) -> Any:
         session_dir = arguments[8]
         home = Path(tempfile.mkdtemp(prefix="dashboard-home-", dir=session_dir))
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        (home / ".ray").symlink_to(real_home / ".ray")
-        os.environ["HOME"] = str(home)
-        try:
+        (home / ".ray").symlink_to(Path.home() / ".ray")
+        with environment({"HOME": str(home)}):
             return start_dashboard(*arguments, **keywords)
-        finally:
-            os.environ["HOME"] = str(real_home)
 
     return _replaced(services, start_api_server=start_in_own_home)
 

@@ -5,38 +5,37 @@ Run as a script, this file waits for its standard input to close, which its pare
 """
 
 import multiprocessing
-import os
 import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from multiprocessing import resource_tracker
+from pathlib import Path
 
 import psutil
+
+from deployments.environment import environment
 
 
 class Reaper:
     def __init__(self) -> None:
         # A variable of its own, so that a process can carry the marks of several reapers.
         self._mark = f"EVALFLEET_STARTED_BY_{uuid.uuid4().hex}"
+        # From the packages' own folder, so that no file of the user's can stand in for them.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__, self._mark], stdin=subprocess.PIPE, start_new_session=True
+            [sys.executable, "-m", __name__, self._mark],
+            cwd=Path(__file__).parents[1],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
         )
 
-    @contextmanager
-    def adopting(self) -> Iterator[None]:
+    def adopting(self) -> AbstractContextManager[None]:
         """Marks the processes started inside this block, and their descendants."""
         # Started unmarked, it lives on to free the shared memory of those that are killed.
         resource_tracker.ensure_running()
-        # Without this, a process that renames itself overwrites its environment, and so the mark.
-        os.environ["SPT_NOENV"] = "1"
-        os.environ[self._mark] = "1"
-        try:
-            yield
-        finally:
-            os.environ.pop(self._mark, None)
+        # Without SPT_NOENV, a process that renames itself overwrites its environment, and so the mark.
+        return environment({self._mark: "1", "SPT_NOENV": "1"})
 
     def close(self) -> None:
         """Returns once they are gone."""

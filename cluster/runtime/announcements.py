@@ -4,18 +4,17 @@ import json
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deployments.api.queue.jobs import Announcement
 from evalfleet.system.digests import digest
 from evalfleet.task import Task
 
-_NAMESPACE = b"evalfleet-runs"
+if TYPE_CHECKING:
+    from deployments.ray_compat import KeyValues
 
 
 def announce(task: Task[Any], location: str) -> None:
-    from ray.experimental import internal_kv
-
     job_config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR") or "{}")
     announcement = Announcement(
         location=location,
@@ -25,18 +24,18 @@ def announce(task: Task[Any], location: str) -> None:
         working_dir=str(Path.cwd()),
         job=(job_config.get("metadata") or {}).get("job_submission_id"),
     )
-    internal_kv._internal_kv_put(digest(location), json.dumps(asdict(announcement)), namespace=_NAMESPACE)
+    _store().put(digest(location), json.dumps(asdict(announcement)))
 
 
 def announcements() -> list[Announcement]:
-    from ray.experimental import internal_kv
-
-    keys = internal_kv._internal_kv_list("", namespace=_NAMESPACE)
-    values = (internal_kv._internal_kv_get(key, namespace=_NAMESPACE) for key in keys)
-    return [Announcement(**json.loads(value)) for value in values if value]
+    return [Announcement(**json.loads(value)) for value in _store().values()]
 
 
 def forget(announcement: Announcement) -> None:
-    from ray.experimental import internal_kv
+    _store().delete(digest(announcement.location))
 
-    internal_kv._internal_kv_del(digest(announcement.location), namespace=_NAMESPACE)
+
+def _store() -> "KeyValues":
+    from deployments.ray_compat import KeyValues
+
+    return KeyValues("evalfleet-runs")

@@ -3,21 +3,26 @@
 import logging
 import os
 import secrets
-import signal
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
-from cluster.local_ray import LOOPBACK, NO_TELEMETRY, without_dashboard
+from cluster.local_ray import LOOPBACK, NO_TELEMETRY
+from deployments.environment import environment
 from evalfleet.errors import BadInput
 
 NAMESPACE = "evalfleet"
+
+_connection = ExitStack()
+_holders: set[object] = set()
+_lock = threading.Lock()
 
 
 def running_cluster() -> str | None:
@@ -49,13 +54,40 @@ def ray_temp_dir() -> Path:
 
 @contextmanager
 def ray_cluster() -> Iterator[None]:
-    """Ray must not have been imported yet: it reads its settings from the environment then."""
-    address = running_cluster()
-    os.environ.update(NO_TELEMETRY, RAY_ADDRESS=address or "local")
-    if address is None or address.startswith(("127.", "localhost")):
-        os.environ.update(LOOPBACK)
-    with _joined(address) if address else _embedded():
+    """Threads share one connection, which the last to leave ends. The caller's own is left as it is."""
+    holder = object()
+    try:
+        with _lock:
+            _holders.add(holder)
+            if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+                _connect(running_cluster())
         yield
+    finally:
+        with _lock:
+            _holders.discard(holder)
+            if not _holders:
+                _connection.close()
+
+
+def _connect(address: str | None) -> None:
+    """Ray's processes end with the thread that began them. On one of its own, Ray also sets no signal."""
+    connected: Future[None] = Future()
+    is_over = threading.Event()
+
+    def hold() -> None:
+        try:
+            with _joined(address) if address else _embedded():
+                connected.set_result(None)
+                is_over.wait()
+        except BaseException as error:
+            if not connected.done():
+                connected.set_exception(error)
+
+    thread = threading.Thread(target=hold, name="ray-connection", daemon=True)
+    thread.start()
+    _connection.callback(thread.join)
+    _connection.callback(is_over.set)
+    connected.result()
 
 
 @contextmanager
@@ -63,7 +95,7 @@ def _joined(address: str) -> Iterator[None]:
     import ray
 
     try:
-        _init(address)
+        _init(address, {})
         yield
     finally:
         ray.shutdown()
@@ -71,37 +103,37 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    # Otherwise Ray would write a token into the user's home.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    import ray
-
+    from deployments.ray_compat import shut_down_embedded
     from deployments.reaper import Reaper
 
+    # Otherwise Ray would write a token into the user's home.
+    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)}
     reaper = Reaper()
     try:
-        with reaper.adopting(), without_dashboard():
-            _init("local", include_dashboard=False, object_store_memory=200 << 20)
+        with reaper.adopting():
+            _init("local", token, include_dashboard=False, object_store_memory=200 << 20)
         yield
     finally:
-        # It holds nothing worth Ray's graceful end of each process, which takes seconds.
-        with mock.patch("ray._private.node.Node.kill_all_processes", lambda *_, **__: reaper.close()):
-            ray.shutdown()
+        shut_down_embedded(reaper.close)
         reaper.close()
 
 
-def _init(address: str, **settings: Any) -> None:
+def _init(address: str, variables: Mapping[str, str], **settings: Any) -> None:
     import ray
 
-    on_sigterm = signal.getsignal(signal.SIGTERM)
+    from deployments.ray_compat import quiet_init
+
+    is_local = address.startswith(("local", "127."))
+    variables = {**NO_TELEMETRY, **(LOOPBACK if is_local else {}), **variables}
     try:
-        ray.init(address, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False, **settings)
+        # Ray sets PYTHONBREAKPOINT by itself.
+        with environment({"PYTHONBREAKPOINT": "", **variables}), quiet_init(on_loopback=is_local):
+            ray.init(
+                address, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False, **settings
+            )
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         action = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
         raise BadInput(f"Cannot {action}: {error}") from None
-    finally:
-        # Ray installs a handler of its own, which only the main thread can.
-        if signal.getsignal(signal.SIGTERM) is not on_sigterm:
-            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def _answers(address: str) -> bool:

@@ -36,7 +36,9 @@ def test_only_the_engines_processes_end_with_the_replica(ending):
         engine = [psutil.Process(int(pid)) for pid in replica.stdout.readline().split()]
         print(file=replica.stdin, flush=True)
         bystander = psutil.Process(int(replica.stdout.readline()))
-        reaper = next(p for p in psutil.Process(replica.pid).children() if "reaper.py" in str(p.cmdline()))
+        reaper = next(
+            p for p in psutil.Process(replica.pid).children() if "deployments.reaper" in str(p.cmdline())
+        )
         try:
             assert [is_alive(process) for process in engine] == [True, True]
             if ending == "close":

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 import uuid
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
+from cluster.runtime import connect
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import read_progress
 from tests.support.commands import evalfleet_command, run, start, task_command
@@ -103,3 +105,42 @@ def test_a_users_file_that_hides_one_of_our_packages_is_named(tmp_path, file):
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).touch()
     assert str(tmp_path / file) in run(task_command("gsm8k"), cwd=tmp_path, expect=2).stderr
+
+
+HOST_PROGRAM = """
+import logging, os, signal, sys, threading
+import ray
+from cluster.runtime.connect import ray_cluster
+
+def state():
+    return dict(os.environ), logging.root.handlers[:], logging.root.level
+
+def answer():
+    return ray.get(ray.remote(lambda: 42).remote())
+
+signal.signal(signal.SIGTERM, lambda *_: print("own handler"))
+before, first = state(), ray_cluster()
+starter = threading.Thread(target=first.__enter__)
+starter.start()
+starter.join()
+with ray_cluster():
+    first.__exit__(None, None, None)
+    print(answer(), ray.util.get_node_ip_address(), state() == before)
+    os.kill(os.getpid(), signal.SIGTERM)
+print(ray.is_initialized(), state() == before)
+"""
+
+
+def test_a_program_that_imported_ray_shares_it_between_threads_and_keeps_its_own_state(bare_env):
+    done = run([sys.executable, "-c", HOST_PROGRAM], env=bare_env)
+    assert (done.stdout, done.stderr) == ("42 127.0.0.1 True\nown handler\nFalse True\n", "")
+    assert not survivors(bare_env)
+
+
+def test_the_callers_own_connection_is_left_alone(ray_session):
+    import ray
+
+    job = ray.get_runtime_context().get_job_id()
+    with connect.ray_cluster():
+        pass
+    assert ray.is_initialized() and ray.get_runtime_context().get_job_id() == job
