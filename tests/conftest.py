@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY
+from tests.support.fault_seed import FAULT_SEED
 from tests.support.ray_cluster import REPOSITORY, RayCluster
 
-pytest_plugins = ["tests.support.in_process"]
+pytest_plugins = ["tests.support.in_process", "tests.support.quick_tier"]
 
 DATA_DIR = Path(os.environ.pop("EVALFLEET_DATA_DIR", REPOSITORY.parent / "shared" / "data")).resolve()
 
@@ -51,6 +52,10 @@ def ray_session(ray_cluster):
     ray.init(address=ray_cluster.address, log_to_driver=False)
     yield ray_cluster
     ray.shutdown()
+
+
+def pytest_report_header():
+    return f"faults drawn with FAULT_SEED={FAULT_SEED}"
 
 
 def pytest_sessionfinish(session):

@@ -10,16 +10,40 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.support.fault_seed import FAULT_SEED
 from tests.support.fault_stage import Stage, ThreeNodes
-from tests.support.ray_cluster import wait_until
+from tests.support.ray_cluster import kill_all, wait_until
 from tests.support.s3_server import CREDENTIALS, S3Server
+from tests.support.simulated_engine import replicas_started, simulated_model
 
 
 def kill_process(title, stage):
     stage.start_and_get_under_way()
     stage.processes(title)[-1].kill()
+    stage.ends(0)
+
+
+def freeze_process(title, stage):
+    """Its sockets stay open, so only its silence can tell."""
+    stage.start_and_get_under_way()
+    frozen = stage.processes(title)[-1]
+    frozen.suspend()
+    stage.callback(kill_all, [frozen])
+    stage.ends(0, seconds=120)
+
+
+def freeze_driver(stage):
+    stage.settings["EVALFLEET_KEEP_WARM_S"] = "1"
+    stage.model = simulated_model(stage.folder / "own-model", seconds=0.3)
+    stage.model_flags[1] = stage.model
+    stage.start_and_get_under_way()
+    stage.driver.send_signal(signal.SIGSTOP)
+    replicas = [replica["pid"] for replica in replicas_started(stage.model)]
+    wait_until(lambda: not any(map(psutil.pid_exists, replicas)), 60, "its claim to lapse")
+    stage.driver.send_signal(signal.SIGCONT)
     stage.ends(0)
 
 
@@ -117,6 +141,9 @@ FAULTS = {
     "shard": partial(kill_process, "run_shard"),
     "model_replica": partial(kill_process, "evalfleet-model"),
     "judge_replica": partial(kill_process, "evalfleet-judge"),
+    "frozen_model_replica": partial(freeze_process, "evalfleet-model"),
+    "frozen_judge_replica": partial(freeze_process, "evalfleet-judge"),
+    "frozen_driver": freeze_driver,
     "driver": kill_driver,
     "sigterm": partial(send_signal, signal.SIGTERM),
     "ctrl_c": partial(send_signal, signal.SIGINT),
@@ -128,10 +155,18 @@ FAULTS = {
     "worker_node": kill_worker_node,
     "head": kill_head,
 }
-CASES = [(fault, workload) for fault in FAULTS for workload in ("gsm8k", "collab")]
-# Ray takes over a minute to give up on a dead head.
-QUICK = [case for case in CASES if case[0] != "head"]
-IN_CI = random.Random(int(os.environ.get("FAULT_SEED", 0))).sample(QUICK, 6)
+WORKLOADS = ("gsm8k", "collab")
+CASES = [(fault, workload) for fault in FAULTS for workload in WORKLOADS]
+
+
+def draw(seed):
+    """The driver's death, a node's, and four others. Not the head's, which Ray takes a minute to accept."""
+    always, dice = ["driver", "worker_node"], random.Random(seed)
+    others = dice.sample([fault for fault in FAULTS if fault not in (*always, "head")], 4)
+    return [(fault, dice.choice(WORKLOADS)) for fault in always + others]
+
+
+IN_CI = draw(FAULT_SEED)
 
 
 @pytest.fixture(scope="module")

@@ -50,6 +50,7 @@ class Stage(ExitStack):
         self.workload, self.nodes, self.cluster, self.folder = workload, nodes, nodes.whole(), folder
         self.output = str(folder / "run")
         self.api = self.enter_context(ApiServer(play_any_role, rpm=3600, latency=0.05))
+        self.settings = {"OPENAI_BASE_URL": self.api.url}
         self.model = simulated_model(models_folder / "model", seconds=0.3)
         self.model_flags = ["--model-path", self.model, "--replicas", 2, "--accelerator", "A100"]
         if workload == "gsm8k":
@@ -87,7 +88,7 @@ class Stage(ExitStack):
 
     @property
     def env(self):
-        return self.cluster.env | {"OPENAI_BASE_URL": self.api.url}
+        return self.cluster.env | self.settings
 
     def start_and_get_under_way(self):
         self.driver = start(self.command, env=self.env)
