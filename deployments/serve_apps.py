@@ -6,20 +6,22 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 from ray import serve
-from ray.experimental import internal_kv
-from ray.serve.context import _get_global_client
-from ray.serve.exceptions import RayServeException
-from ray.util import get_node_ip_address
 
+from deployments.nodes import possible_nodes
+from deployments.ray_compat import KeyValues, applications, keep_replica_on_loopback  # noqa: F401
 from evalfleet.errors import Halt
 
-KV_NAMESPACE = b"evalfleet"
-_LOCK_KEY = b"serve-lock"
+_STORE, _LOCK_KEY = KeyValues("evalfleet"), "serve-lock"
 _LOCK_LAPSES_AFTER_S = 60
 _QUIET = {"log_level": "WARNING", "enable_access_log": False}
+_PACKED = {
+    # Spread out, small replicas would leave no node with enough free GPUs for a tensor-parallel one.
+    "RAY_SERVE_USE_PACK_SCHEDULING_STRATEGY": "1",
+    # Never move a replica to empty its node: that would load the model again in the middle of a run.
+    "RAY_SERVE_NODE_COMPACTION_DELAY_S": "1e9",
+}
 
 logging.getLogger("ray.serve").setLevel(logging.ERROR)
 
@@ -28,36 +30,39 @@ logging.getLogger("ray.serve").setLevel(logging.ERROR)
 def serve_lock() -> Iterator[None]:
     """Held briefly, to look at the applications and then change one. A dead holder's lock lapses."""
     mine, holder, since = uuid.uuid4().hex.encode(), None, time.monotonic()
-    while internal_kv._internal_kv_put(_LOCK_KEY, mine, overwrite=False, namespace=KV_NAMESPACE):
-        current = internal_kv._internal_kv_get(_LOCK_KEY, namespace=KV_NAMESPACE)
-        if current != holder:
+    while not _STORE.put(_LOCK_KEY, mine, overwrite=False):
+        if (current := _STORE.get(_LOCK_KEY)) != holder:
             holder, since = current, time.monotonic()
         elif time.monotonic() - since > _LOCK_LAPSES_AFTER_S:
-            internal_kv._internal_kv_del(_LOCK_KEY, namespace=KV_NAMESPACE)
+            _STORE.delete(_LOCK_KEY)
         time.sleep(0.05)
     try:
         yield
     finally:
-        internal_kv._internal_kv_del(_LOCK_KEY, namespace=KV_NAMESPACE)
+        if _STORE.get(_LOCK_KEY) == mine:
+            _STORE.delete(_LOCK_KEY)
 
 
-def applications() -> dict[str, dict[str, Any]]:
-    """Serve's details of each application. Unlike `serve.status`, they say which replicas have a node."""
-    try:
-        client = _get_global_client()
-    except RayServeException:
-        return {}
-    return dict(client.get_serve_details()["applications"]) if client else {}
+def is_gone(details: dict[str, Any]) -> bool:
+    """Serve calls it failed once a replica has failed twice, even if the others go on to run."""
+    replicas = [each for one in details.get("deployments", {}).values() for each in one["replicas"]]
+    status = details.get("status", "DELETING")
+    return status == "DELETING" or (
+        status == "DEPLOY_FAILED" and all(replica["state"] == "STOPPING" for replica in replicas)
+    )
 
 
 def deploy_if_absent(name: str, application: serve.Application) -> None:
     """Under `serve_lock`. Returns before the replicas have started."""
-    status = applications().get(name, {}).get("status")
-    if status in ("DELETING", "DEPLOY_FAILED"):
+    if details := applications().get(name):
+        if not is_gone(details):
+            return
         serve.delete(name)
-    elif status:
-        return
-    serve.start(proxy_location="Disabled", logging_config=_QUIET)
+    nodes = possible_nodes()
+    # Replicas without GPUs reserve nothing, so packing would put them all on one node.
+    packs = nodes is None or sum(count for node, count in nodes.items() if node.gpus) > 1
+    controller = {"runtime_env": {"env_vars": _PACKED}} if packs else None
+    serve.start(proxy_location="Disabled", logging_config=_QUIET, controller_options=controller)
     target = serve.RunTarget(application, name, None, logging_config=_QUIET, external_scaler_enabled=True)
     serve.run_many([target], wait_for_applications_running=False)
 
@@ -67,20 +72,9 @@ def ensure_app(name: str, application: serve.Application) -> None:
     with serve_lock():
         deploy_if_absent(name, application)
     while (details := applications().get(name, {})).get("status") != "RUNNING":
-        if details.get("status", "DELETING") in ("DEPLOY_FAILED", "DELETING"):
+        if is_gone(details):
             raise Halt(f"The {name} deployment did not start: {failure_message(details)}")
         time.sleep(0.1)
-
-
-def keep_replica_on_loopback() -> None:
-    """For a replica's constructor. Even on a local cluster, Serve opens its gRPC port on every interface."""
-    from ray._common.tls_utils import add_port_to_grpc_server
-
-    def add_on_loopback(server: Any, _address: str) -> Any:
-        return add_port_to_grpc_server(server, "127.0.0.1:0")
-
-    if get_node_ip_address() == "127.0.0.1":
-        mock.patch("ray.serve._private.replica.add_port_to_grpc_server", add_on_loopback).start()
 
 
 def failure_message(details: dict[str, Any]) -> str:

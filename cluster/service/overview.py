@@ -5,8 +5,8 @@ import ray
 from cluster.terminal.summary_text import table
 from deployments.judge.replica import judge_limits
 from deployments.models.apps import ModelApp, model_apps
-from deployments.models.claims import claims_on, idle_seconds
-from deployments.models.placement import ACCELERATOR_LABEL
+from deployments.models.claims import uses
+from deployments.nodes import ACCELERATOR_LABEL
 from deployments.ray_compat import free_gpus
 from evalfleet.analysis.figures import count_of
 
@@ -51,12 +51,7 @@ def limit_lines() -> list[str]:
 
 
 def _model_row(name: str, app: ModelApp) -> tuple[str, str, str]:
-    claims, idle = claims_on(name), idle_seconds(name)
-    if not claims:
+    if not (use := uses().get(name)):
         return name, "stopping", "-"
-    use = (
-        count_of(sum(claim.is_live() for claim in claims), "run")
-        if idle is None
-        else f"idle for {idle:.0f} s"
-    )
-    return claims[0].model, use, f"{app.running} of {app.wanted}"
+    state = count_of(use.runs, "run") if use.idle_s is None else f"idle for {use.idle_s:.0f} s"
+    return use.model, state, f"{app.running} of {app.wanted}"

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from deployments.serve_apps import applications
+from deployments.ray_compat import applications
+from deployments.serve_apps import is_gone
 
 APP_PREFIX = "evalfleet-model-"
 DEPLOYMENT = "model"
@@ -17,7 +18,7 @@ class ModelApp:
 
     @property
     def is_gone(self) -> bool:
-        return self.details.get("status", "DELETING") in ("DEPLOY_FAILED", "DELETING")
+        return is_gone(self.details)
 
     @property
     def wanted(self) -> int:
@@ -36,6 +37,17 @@ class ModelApp:
     def replicas_by_node(self) -> Counter[str]:
         """Those whose process has started, whether or not they have loaded the model."""
         return Counter(replica["node_id"] for replica in self._replicas if replica.get("node_id"))
+
+    @property
+    def loading_on(self) -> list[str]:
+        """The address of each replica's node."""
+        return [
+            each["node_ip"] for each in self._replicas if each["state"] != "RUNNING" and each.get("node_ip")
+        ]
+
+    @property
+    def failed_on(self) -> list[str]:
+        return [replica["node_ip"] for replica in self._deployment.get("recent_dead_replicas", [])]
 
     @property
     def _deployment(self) -> dict[str, Any]:

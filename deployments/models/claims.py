@@ -1,54 +1,44 @@
-"""Which runs use which model, kept in Ray's own key-value store so that no process has to own it."""
+"""A run's claim on a model, and retiring the models that no run claims."""
 
-import json
-import time
 import uuid
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from typing import Any
 
-from ray import serve
-from ray.experimental import internal_kv
+import ray
 
-from deployments.serve_apps import KV_NAMESPACE, serve_lock
+from deployments.models.ledger import Ledger, Use
+from deployments.ray_compat import ON_HEAD, start_deleting
+from deployments.serve_apps import serve_lock
 
-RENEW_EVERY_S = 1.0
-_LAPSES_AFTER_S = 15.0
+_NAME, _NAMESPACE = "model-claims", "evalfleet"
 
 
-@dataclass
 class Claim:
-    model: str
-    seen: float
-    released: bool
+    """It lapses if its run is killed or falls silent."""
 
-    def is_live(self) -> bool:
-        return not self.released and time.time() - self.seen < _LAPSES_AFTER_S
+    def __init__(self, app: str, model: str, environment: dict[str, str]) -> None:
+        self._app, self._id, self._model, self._environment = app, uuid.uuid4().hex, model, environment
 
+    def renew(self) -> bool:
+        """False if it was not held until now."""
+        return bool(ray.get(_ledger().renew.remote(self._app, self._id, self._model, self._environment)))
 
-class OwnClaim:
-    """A run's claim on an application. If the run is killed, it lapses."""
-
-    def __init__(self, app: str, model: str) -> None:
-        self._key = _prefix(app) + uuid.uuid4().hex.encode()
-        self._model = model
-
-    def renew(self, *, released: bool = False) -> None:
-        claim = Claim(self._model, time.time(), released)
-        internal_kv._internal_kv_put(self._key, json.dumps(asdict(claim)), namespace=KV_NAMESPACE)
+    def release(self) -> None:
+        ray.get(_ledger().release.remote(self._app, self._id))
 
 
-def claims_on(app: str) -> list[Claim]:
-    keys = internal_kv._internal_kv_list(_prefix(app), namespace=KV_NAMESPACE)
-    values = (internal_kv._internal_kv_get(key, namespace=KV_NAMESPACE) for key in keys)
-    return [Claim(**json.loads(value)) for value in values if value]
+def uses() -> dict[str, Use]:
+    return dict(ray.get(_ledger().uses.remote()))
+
+
+def environment_of(app: str) -> dict[str, str]:
+    return dict(ray.get(_ledger().environment.remote(app)))
 
 
 def idle_seconds(app: str) -> float | None:
     """None while a run uses it."""
-    claims = claims_on(app)
-    if any(claim.is_live() for claim in claims):
-        return None
-    return time.time() - max((claim.seen for claim in claims), default=0)
+    seconds: float | None = ray.get(_ledger().idle_seconds.remote(app))
+    return seconds
 
 
 def retire_if_idle(app: str, for_seconds: float = 0) -> bool:
@@ -69,13 +59,14 @@ def retire_longest_idle(apps: Iterable[str]) -> bool:
 
 def retire(app: str) -> None:
     """Under `serve_lock`."""
-    internal_kv._internal_kv_del(_prefix(app), del_by_prefix=True, namespace=KV_NAMESPACE)
-    serve.delete(app, _blocking=False)
+    ray.get(_ledger().forget.remote(app))
+    start_deleting(app)
 
 
 def _is_idle(app: str, for_seconds: float) -> bool:
     return (idle := idle_seconds(app)) is not None and idle >= for_seconds
 
 
-def _prefix(app: str) -> bytes:
-    return f"claims/{app}/".encode()
+def _ledger() -> Any:
+    actor = ray.remote(num_cpus=0, resources=ON_HEAD, max_restarts=-1, max_task_retries=-1)(Ledger)
+    return actor.options(name=_NAME, namespace=_NAMESPACE, lifetime="detached", get_if_exists=True).remote()

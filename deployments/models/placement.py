@@ -1,28 +1,14 @@
 """Which engine a model runs on and which GPUs it asks for, refusing what the cluster can never give."""
 
-import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-import ray
-import yaml
-
+from deployments.nodes import ACCELERATOR_LABEL, Node, live_nodes
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
-
-ACCELERATOR_LABEL = "ray.io/accelerator-type"
-_LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
-
-
-@dataclass(frozen=True)
-class Node:
-    gpus: float
-    accelerator: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +20,10 @@ class Placement:
         if self.accelerators and node.accelerator not in self.accelerators:
             return 0
         return int(node.gpus // self.gpus) if self.gpus >= 1 else int(node.gpus) * int(1 / self.gpus + 1e-9)
+
+    def describe(self, replicas: int) -> str:
+        kind = " or ".join(self.accelerators)
+        return f"{replicas} x {self.gpus:g} GPU" + (f" ({kind})" if kind else "")
 
     def actor_options(self) -> dict[str, Any]:
         # No CPU is reserved: two replicas would deadlock a 2-core machine.
@@ -47,7 +37,11 @@ def place(choice: OnCluster, nodes: Mapping[Node, int] | None) -> tuple[OnCluste
     """`nodes` counts every node that the cluster has or may get, or is None if that cannot be known."""
     if choice.gpus_per_replica and choice.tensor_parallel_size > 1:
         raise BadInput("Give either --gpus-per-replica or --tensor-parallel-size.")
-    has_gpus = nodes is None or any(node.gpus for node in nodes)
+    if nodes is None:
+        # GPUs are waited for on the chance that they come, unless the engine was chosen to do without.
+        has_gpus = choice.engine != "transformers" or any(node.gpus for node in live_nodes().values())
+    else:
+        has_gpus = any(node.gpus for node in nodes)
     asks_for_gpus = bool(choice.accelerators or choice.gpus_per_replica or choice.tensor_parallel_size > 1)
     engine = choice.engine
     if engine == "auto":
@@ -64,42 +58,39 @@ def place(choice: OnCluster, nodes: Mapping[Node, int] | None) -> tuple[OnCluste
     return replace(choice, engine=engine), placement
 
 
-def possible_nodes() -> Counter[Node] | None:
-    live = Counter(_node(node["Resources"], node["Labels"]) for node in ray.nodes() if node["Alive"])
-    config = Path(_LAUNCHER_CONFIG).expanduser()
-    launcher = (yaml.safe_load(config.read_text()) if config.exists() else None) or {}
-    if node_types := launcher.get("available_node_types"):
-        return live | _launchable(node_types, launcher.get("max_workers", 1))
-    return None if "RAY_CLOUD_INSTANCE_ID" in os.environ else live  # KubeRay sets it, and may add any node.
-
-
 def room_by_node(placement: Placement, held: Mapping[str, float]) -> dict[str, int]:
     """For each live node that suits, the replicas that fit beside the GPUs `held` there."""
-    room = {}
-    for live in ray.nodes():
-        node = _node(live["Resources"], live["Labels"])
-        if live["Alive"] and placement.replicas_on(node):
-            left = node.gpus - held.get(live["NodeID"], 0)
-            room[live["NodeID"]] = min(placement.replicas_on(node), int(left / placement.gpus + 1e-9))
-    return room
+    return {
+        name: min(most, int((node.gpus - held.get(name, 0)) / placement.gpus + 1e-9))
+        for name, node in live_nodes().items()
+        if (most := placement.replicas_on(node))
+    }
 
 
-def most_free_gpus(nodes: Iterable[str]) -> float:
-    free = ray._private.state.available_resources_per_node()
-    return max((free.get(node, {}).get("GPU", 0) for node in nodes), default=0)
+def fit_together(choices: Iterable[OnCluster], nodes: Mapping[Node, int]) -> bool:
+    """Whether all their replicas can run at once, packed as Serve packs them: the largest first."""
+    placed = [place(choice, nodes) for choice in choices]
+    free = [(node, [1.0] * int(node.gpus)) for node, count in nodes.items() for _ in range(count)]
+    for choice, placement in sorted(placed, key=lambda pair: -pair[1].gpus):
+        share, cards = min(placement.gpus, 1), max(int(placement.gpus), 1)
+        for _ in range(choice.replicas if share else 0):
+            for node, left in free:
+                roomy = [card for card, room in enumerate(left) if room + 1e-9 >= share]
+                if placement.replicas_on(node) and len(roomy) >= cards:
+                    for card in roomy[:cards]:
+                        left[card] -= share
+                    break
+            else:
+                return False
+    return True
 
 
-def _node(resources: Mapping[str, float], labels: Mapping[str, str]) -> Node:
-    types = (name.partition(":")[2] for name in resources if name.startswith("accelerator_type:"))
-    return Node(resources.get("GPU", 0), labels.get(ACCELERATOR_LABEL) or next(types, None))
-
-
-def _launchable(node_types: Mapping[str, Any], default_most: int) -> Counter[Node]:
-    nodes: Counter[Node] = Counter()
-    for node_type in node_types.values():
-        node = _node(node_type.get("resources") or {}, node_type.get("labels") or {})
-        nodes[node] += node_type.get("max_workers", default_most)
-    return nodes
+def describe_gpus(nodes: Mapping[Node, int]) -> str:
+    return ", ".join(
+        f"{count} with {node.gpus:g} x {node.accelerator or 'GPU'}"
+        for node, count in nodes.items()
+        if node.gpus
+    )
 
 
 def _vllm_needs_gpus() -> bool:
@@ -113,19 +104,11 @@ def _check_fits(replicas: int, placement: Placement, nodes: Mapping[Node, int]) 
     room = sum(placement.replicas_on(node) * count for node, count in nodes.items())
     if room >= replicas:
         return
-    kind = " or ".join(placement.accelerators)
-    asked = f"{replicas} x {placement.gpus:g} GPU" + (f" ({kind})" if kind else "")
-    held = [
-        f"{count} with {node.gpus:g} x {node.accelerator or 'GPU'}"
-        for node, count in nodes.items()
-        if node.gpus
-    ]
-    if not held:
+    asked = placement.describe(replicas)
+    if not (held := describe_gpus(nodes)):
         raise BadInput(
             f"The model needs {asked}, and this cluster has no GPU. "
             "Use a cluster with GPUs, or --engine transformers with no GPU flags."
         )
     cure = f"Lower --replicas to {room}." if room else "Change --accelerator or --tensor-parallel-size."
-    raise BadInput(
-        f"The model needs {asked}, which this cluster's nodes can never give: {', '.join(held)}. {cure}"
-    )
+    raise BadInput(f"The model needs {asked}, which this cluster's nodes can never give: {held}. {cure}")

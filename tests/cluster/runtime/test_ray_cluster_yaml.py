@@ -15,7 +15,8 @@ from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingReque
 from ray.autoscaler.v2.utils import ResourceRequestUtil
 from ray.core.generated.common_pb2 import LabelSelectorOperator
 
-from deployments.models.placement import ACCELERATOR_LABEL, place, possible_nodes
+from deployments.models.placement import place
+from deployments.nodes import ACCELERATOR_LABEL, possible_nodes
 from evalfleet.errors import BadInput
 from evalfleet.options import EngineOptions
 from tests.support.ray_cluster import REPOSITORY
@@ -30,7 +31,9 @@ def config():
 def place_on_a_lone_head(config, tmp_path, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(prepare_config(config)))
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {}, "Labels": {}}])
+    monkeypatch.setattr(
+        ray, "nodes", lambda: [{"NodeID": "head", "Alive": True, "Resources": {}, "Labels": {}}]
+    )
     return lambda **options: place(EngineOptions(**options).on_cluster("model"), possible_nodes())
 
 

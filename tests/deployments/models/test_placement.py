@@ -1,6 +1,7 @@
 import pytest
 
-from deployments.models.placement import Node, place
+from deployments.models.placement import place
+from deployments.nodes import Node
 from evalfleet.errors import BadInput
 from evalfleet.options import Options
 
