@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from evalfleet.errors import ContextOverflow, ModelError
+from evalfleet.errors import BadInput, ContextOverflow, ModelError
 
 if TYPE_CHECKING:
     from evalfleet.models import Prompt
@@ -49,6 +49,10 @@ class LikelihoodRequest:
     shots: str | None = None
     trim: bool = False
     template_args: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.continuations, str):
+            raise BadInput("`loglikelihood` takes a list of continuations. Put the string in a list.")
 
 
 class Window(NamedTuple):

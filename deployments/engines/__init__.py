@@ -8,6 +8,7 @@ from typing import Protocol
 
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput
+from evalfleet.likelihood import Likelihood, LikelihoodRequest
 from evalfleet.models import Generation, Request
 
 # By engine: its folder, the extra that installs it, and the packages that it imports.
@@ -25,11 +26,15 @@ class EngineLoad:
     prompt_tokens: int = 0
     cached_prompt_tokens: int = 0
     completion_tokens: int = 0
+    steps: int = 0
+    """Any count that rises while the engine works."""
 
 
 class Engine(Protocol):
     async def generate(self, request: Request) -> Generation:
         """Cancelling the call frees its slot. A dead engine raises `TransientError`."""
+
+    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]: ...
 
     async def check_health(self) -> None:
         """Raises if the engine is dead."""

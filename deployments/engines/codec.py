@@ -1,18 +1,33 @@
 """From a request to tokens and back. Both engines use it, so they read and write the same texts."""
 
-from collections.abc import Iterable, Sequence
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from jinja2 import TemplateError
 
 from evalfleet.data.weights import overflow_message
 from evalfleet.errors import BadInput, ContextOverflow, ModelError
+from evalfleet.likelihood import LikelihoodRequest, Window, continuation_windows, fitted, rolling_windows
 from evalfleet.models import Generation, Message, Request
 from evalfleet.system.text import cut_at_stop, opens_thinking, split_thinking
 
+T = TypeVar("T")
+
 _OPENING_TURN = Message(role="user", content="Hello.")
 _LEAD_IN_TOKENS = 6
+_TAIL_CHARACTERS = 200
+# As in lm-evaluation-harness, for a model that names no context.
+_DEFAULT_WINDOW = 2048
+# One thread, so that requests reach the engine in the order in which they came.
+_TOKENISING = ThreadPoolExecutor(1, thread_name_prefix="tokenising")
+
+
+async def off_the_loop(encode: Callable[..., T], *arguments: Any) -> T:
+    """A batch of long prompts takes seconds, and a replica that is silent for long is taken for dead."""
+    return await asyncio.wrap_future(_TOKENISING.submit(encode, *arguments))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +53,50 @@ class Codec:
         }
         self._bos = tokenizer.bos_token_id
         self._starts_with_bos = tokenizer.encode("a")[:1] == [self._bos]
+        self._first = tokenizer.eos_token_id if self._bos is None else self._bos
 
     def encode(self, request: Request) -> Encoded:
         prompt, sampling = request.prompt, request.sampling
         raw = isinstance(prompt, str)
-        text = prompt if isinstance(prompt, str) else self._render(prompt)
+        text = prompt if isinstance(prompt, str) else self._render(prompt, {})
         tokens = self._tokenize(text, add_special_tokens=raw)
         if self._context and len(tokens) + sampling.max_tokens > self._context:
             raise ContextOverflow(overflow_message(len(tokens), sampling.max_tokens, self._context))
         special_stops = {self._special[stop] for stop in sampling.stop if stop in self._special}
         return Encoded(request, tokens, self._end_tokens | special_stops, not raw and opens_thinking(text))
+
+    def windows(self, request: LikelihoodRequest, spare: int) -> list[list[Window]]:
+        """For each continuation. A window may be `spare` tokens longer than the context."""
+        context, texts = request.context, list(request.continuations)
+        limit = self._context and self._context + spare
+        if not texts:
+            return []
+        if context is None:
+            named = self._tokenizer.model_max_length
+            limit = limit or (named if named < 1e20 else _DEFAULT_WINDOW) + spare
+            return [list(rolling_windows(tokens, self._first, limit)) for tokens in self._tokenize_all(texts)]
+        if not isinstance(context, str):
+            is_begun = bool(context) and context[-1]["role"] == "assistant"
+            turn = {"add_generation_prompt": not is_begun, "continue_final_message": is_begun}
+            context = self._render(context, {**request.template_args, **turn})
+        return [[fitted(window, limit, trim=request.trim)] for window in self._continuations(context, texts)]
+
+    def _continuations(self, context: str, texts: list[str]) -> list[Window]:
+        if not (head := context.rstrip()):
+            wholes = [self._tokens_of(context + text, add_special_tokens=False) for text in texts]
+            wholes = [whole if whole[:1] == [self._first] else [self._first, *whole] for whole in wholes]
+            return [Window(whole, len(whole) - 1) for whole in wholes]
+        # Tokenising the whole context again for each choice would take longer than a GPU does to read it.
+        tail = context[max(0, len(head) - _TAIL_CHARACTERS) :]
+        start, tail_tokens = self._tokenize_all([head, tail.rstrip()])
+        if start[-_LEAD_IN_TOKENS:] != tail_tokens[-_LEAD_IN_TOKENS:]:
+            return continuation_windows(context, texts, self._tokenize_all)
+        ends = continuation_windows(tail, texts, self._tokenize_all)
+        return [Window(start + end.tokens[len(tail_tokens) :], end.scored) for end in ends]
+
+    def _tokenize_all(self, texts: list[str]) -> list[list[int]]:
+        first = self._tokenizer.decode([self._first])
+        return [self._tokens_of(text, add_special_tokens=not text.startswith(first)) for text in texts]
 
     def reaches_stop(self, prompt: Encoded, reply: Sequence[int]) -> bool:
         """Whether the last token ends the reply."""
@@ -78,12 +127,16 @@ class Codec:
             thinking=thinking,
         )
 
-    def _tokenize(self, text: str, *, add_special_tokens: bool) -> list[int]:
+    def _tokens_of(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise ModelError(f"The prompt is not valid Unicode at character {error.start}.") from None
         tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False)
+        return tokens
+
+    def _tokenize(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        tokens = self._tokens_of(text, add_special_tokens=add_special_tokens)
         if self._starts_with_bos:
             first = next((at for at, token in enumerate(tokens) if token != self._bos), len(tokens))
             tokens = [self._bos, *tokens[first:]]
@@ -102,7 +155,7 @@ class Codec:
         shown = [token for token in tokens if token not in self._hidden]
         return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
-    def _render(self, messages: list[Message]) -> str:
+    def _render(self, messages: list[Message], arguments: Mapping[str, Any]) -> str:
         if not self._tokenizer.chat_template:
             raise BadInput(
                 f"{self._tokenizer.name_or_path} has no chat template. "
@@ -113,7 +166,7 @@ class Codec:
         for attempt in (messages, _alternating(messages), _alternating(_without_system(messages))):
             try:
                 text: str = self._tokenizer.apply_chat_template(
-                    attempt, tokenize=False, add_generation_prompt=True
+                    attempt, tokenize=False, **{"add_generation_prompt": True, **arguments}
                 )
             except TemplateError as error:
                 refusal = str(error)

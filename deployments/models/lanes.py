@@ -7,10 +7,11 @@ and the router gives each lane its own replica.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 from ray import serve
 from ray.serve.handle import DeploymentHandle
@@ -20,9 +21,12 @@ from deployments.batching import BatchedCalls
 from evalfleet.calls.retries import with_retries
 from evalfleet.calls.serving import Budget
 from evalfleet.errors import Halt, TransientError
-from evalfleet.models import Generation, Request
+from evalfleet.likelihood import Likelihood, LikelihoodOptions, LikelihoodRequest
+from evalfleet.models import Generation, Prompt, Request
 
 _SILENCES_BEFORE_HALT = 3
+# A lane takes the questions that share its shots until its queue is this much longer than the average.
+_CROWDED_SHARE, _CROWDED_CALLS = 1.25, 16
 
 
 class LaneRouter(RequestRouter):
@@ -59,21 +63,34 @@ class ReplicaConnector:
 
 class _Lane:
     def __init__(self, handle: DeploymentHandle[Any], number: int) -> None:
-        routed = handle.options(method_name="generate", stream=True, session_id=str(number))
-        self.calls = BatchedCalls[Request, Generation](routed)
-        self.waiting: set[asyncio.Future[Generation]] = set()
+        routed = handle.options(method_name="answer", stream=True, session_id=str(number))
+        self.calls = BatchedCalls[Request | LikelihoodRequest, Any](routed)
+        self.waiting: set[asyncio.Future[Any]] = set()
         self.last_heard = time.monotonic()
         self.silences = 0
 
 
 class ReplicaModel:
     def __init__(self, lanes: list[_Lane]) -> None:
+        self._numbered = lanes
         # Shuffled, so that the shards do not all prefer the same replica.
         self._lanes = random.sample(lanes, len(lanes))
         self._conversations: dict[str, _Lane] = {}
 
     async def generate(self, request: Request) -> Generation:
-        return await with_retries(lambda: self._attempt(request))
+        generation: Generation = await with_retries(
+            lambda: self._attempt(request, self._lane_for(request.conversation))
+        )
+        return generation
+
+    async def loglikelihood(
+        self, context: Prompt | None, continuations: Sequence[str], **options: Unpack[LikelihoodOptions]
+    ) -> list[Likelihood]:
+        request = LikelihoodRequest(context, continuations, **options)
+        likelihoods: list[Likelihood] = await with_retries(
+            lambda: self._attempt(request, self._lane_with(request.shots))
+        )
+        return likelihoods
 
     async def watch_for_silence(self, timeout: float) -> None:
         """The timeout is on a replica's silence, so that waiting in a busy engine's queue is no failure."""
@@ -93,14 +110,13 @@ class ReplicaModel:
     async def close(self) -> None:
         await asyncio.gather(*(lane.calls.close() for lane in self._lanes))
 
-    async def _attempt(self, request: Request) -> Generation:
-        lane = self._lane_for(request.conversation)
+    async def _attempt(self, request: Request | LikelihoodRequest, lane: _Lane) -> Any:
         if not lane.waiting:
             lane.last_heard = time.monotonic()
         result = lane.calls(request)
         lane.waiting.add(result)
         try:
-            generation = await result
+            answer = await result
         except TransientError:
             # A dead engine fails at once, so its lane would look the emptiest and draw every call.
             # Holding the place for a moment prevents that, and gives Serve time to replace the replica.
@@ -109,7 +125,17 @@ class ReplicaModel:
         finally:
             lane.waiting.discard(result)
         lane.last_heard, lane.silences = time.monotonic(), 0
-        return generation
+        return answer
+
+    def _lane_with(self, shots: str | None) -> _Lane:
+        """Every shard tries the lanes in the same order, so that few replicas compute these shots."""
+        if shots is None:
+            return self._lane_for(None)
+        lanes = self._numbered
+        first = zlib.crc32(shots.encode(errors="replace")) % len(lanes)
+        average = sum(len(lane.waiting) for lane in lanes) / len(lanes)
+        crowded = _CROWDED_SHARE * average + _CROWDED_CALLS
+        return next(lane for lane in lanes[first:] + lanes[:first] if len(lane.waiting) < crowded)
 
     def _lane_for(self, conversation: str | None) -> _Lane:
         if conversation in self._conversations:

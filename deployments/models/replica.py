@@ -4,6 +4,7 @@ import asyncio
 import platform
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from ray import serve
 
@@ -11,11 +12,12 @@ from deployments.batching import answer_in_groups
 from deployments.engines import Engine
 from deployments.models.claims import retire_if_idle
 from deployments.models.metrics import ReplicaMetrics
-from deployments.serve_apps import keep_replica_on_loopback
+from deployments.ray_compat import keep_replica_on_loopback
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.weights import identify
 from evalfleet.errors import BadInput
-from evalfleet.models import Generation, Request
+from evalfleet.likelihood import LikelihoodRequest
+from evalfleet.models import Request
 from evalfleet.system.garbage import collect_seldom
 
 _LOOK_EVERY_S = 2
@@ -39,10 +41,8 @@ class ModelReplica:
         collect_seldom()
         self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
 
-    async def generate(
-        self, requests: list[Request]
-    ) -> AsyncIterator[list[tuple[int, Generation | Exception]]]:
-        async for group in answer_in_groups(self._engine.generate, requests):
+    async def answer(self, requests: list[Request | LikelihoodRequest]) -> AsyncIterator[list[Any]]:
+        async for group in answer_in_groups(self._answer_one, requests):
             yield group
 
     async def check_health(self) -> None:
@@ -51,6 +51,11 @@ class ModelReplica:
     def __del__(self) -> None:
         if hasattr(self, "_engine"):
             self._engine.close()
+
+    def _answer_one(self, request: Request | LikelihoodRequest) -> Awaitable[Any]:
+        if isinstance(request, LikelihoodRequest):
+            return self._engine.loglikelihood(request)
+        return self._engine.generate(request)
 
     async def _watch(self, metrics: ReplicaMetrics, keep_warm_s: float) -> None:
         app = serve.get_replica_context().app_name

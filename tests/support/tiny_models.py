@@ -1,7 +1,12 @@
 """Randomly initialised models small enough for logic tests, and plain `transformers` as the reference."""
 
-from contextlib import contextmanager
+import asyncio
+from contextlib import asynccontextmanager, contextmanager
 
+import pytest
+
+from deployments.engines import start_engine
+from evalfleet.likelihood import LikelihoodRequest
 from evalfleet.options import EngineOptions
 from evalfleet.system.text import cut_at_stop
 
@@ -82,3 +87,40 @@ def plain_greedy(name, prompts, max_tokens, stop=(), **settings):
         reply = [token for token in output[0, tokens.shape[1] :].tolist() if token not in hidden]
         texts.append(cut_at_stop(tokenizer.decode(reply), stop))
     return texts
+
+
+@one_torch_thread()
+def plain_likelihoods(name, questions):
+    """For each context and its continuations, (logprob, tokens, is_greedy) from a whole pass for each."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+
+    def score(context, continuation):
+        start = tokenizer.encode(context.rstrip()) or [tokenizer.bos_token_id]
+        ending = tokenizer.encode(context + continuation)[len(tokenizer.encode(context.rstrip())) :]
+        with torch.inference_mode():
+            logits = model(torch.tensor([start + ending[:-1]])).logits[0, -len(ending) :]
+        logprob = logits.log_softmax(-1)[range(len(ending)), ending].sum().item()
+        return pytest.approx(logprob, abs=1e-3), len(ending), logits.argmax(-1).tolist() == ending
+
+    return [[score(context, text) for text in texts] for context, texts in questions]
+
+
+async def engine_likelihoods(engine, questions, **options):
+    """As `plain_likelihoods`, and the tokens that were computed."""
+    calls = (engine.loglikelihood(LikelihoodRequest(*question, **options)) for question in questions)
+    answers = await asyncio.gather(*calls)
+    values = [[(each.logprob, each.tokens, each.is_greedy) for each in answer] for answer in answers]
+    return values, sum(each.computed_tokens for answer in answers for each in answer)
+
+
+@asynccontextmanager
+async def running(name, **options):
+    engine = await start_engine(on_cluster(name, **options))
+    try:
+        yield engine
+    finally:
+        engine.close()

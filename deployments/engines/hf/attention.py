@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 NAME = "evalfleet"
@@ -44,7 +45,7 @@ class Prefill:
         self.layers.append(layer)
         queries, keys = query.shape[-2], layer.keys.shape[-2]
         causal = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
-        return torch.nn.functional.scaled_dot_product_attention(
+        return scaled_dot_product_attention(
             query, layer.keys[None], layer.values[None], causal, scale=scale, enable_gqa=True
         )
 
@@ -81,21 +82,73 @@ class Decode:
         return mixed.reshape(count, query.shape[1], 1, -1)
 
 
-_current: ContextVar[Prefill | Decode] = ContextVar("attention")
+class Branches:
+    """One forward pass over a stretch of a tree of tokens, whose ancestors are at the start of `store`.
+
+    `sees` says which stored and new tokens each new one attends to, and `is_kept` which stay in the store.
+    """
+
+    def __init__(self, store: list[Layer], sees: Tensor, is_kept: Tensor) -> None:
+        self._store = store
+        self._sees = sees
+        self._bias: Tensor | None = None
+        self._depth = 0
+        self._unmoved = int(is_kept.cumprod(0).sum())
+        self._moved = is_kept.nonzero()[self._unmoved :, 0].to(sees.device)
+
+    def attend(self, query: Tensor, new: Layer, scale: float) -> Tensor:
+        count, length = self._sees.shape
+        layer = self._next_layer(new, length)
+        for stored, added in zip(layer, new, strict=True):
+            stored[:, length - count : length] = added[0]
+        # Query heads that share a key head become one, since CUDA has no fast kernel for groups with a mask.
+        grouped = query.reshape(1, layer.keys.shape[0], -1, query.shape[-1])
+        if self._bias is None or len(self._bias) != grouped.shape[2]:
+            bias = torch.where(self._sees, 0.0, -torch.inf).to(query.dtype)
+            self._bias = bias.repeat(grouped.shape[2] // count, 1)
+        keys, values = layer.map(lambda tensor: tensor[None, :, :length])
+        mixed = scaled_dot_product_attention(grouped, keys, values, self._bias, scale=scale)
+        for stored in layer:
+            stored[:, self._unmoved : self._unmoved + len(self._moved)] = stored[:, self._moved]
+        return mixed.reshape(*query.shape[:3], -1)
+
+    def _next_layer(self, new: Layer, length: int) -> Layer:
+        depth, self._depth = self._depth, self._depth + 1
+        if depth == len(self._store):
+            self._store.append(new.map(lambda tensor: tensor[0, :, :0]))
+        if (lacking := length - self._store[depth].keys.shape[1]) > 0:
+            self._store[depth] = self._store[depth].map(
+                lambda old: pad(old, (0, 0, 0, lacking + length // 4))
+            )
+        return self._store[depth]
 
 
-def next_logits(model: Any, step: Prefill | Decode, tokens: list[list[int]], starts: list[int]) -> Tensor:
-    """For each row, the logits after its last token. `starts` are the positions of the rows' first tokens."""
-    inputs = torch.tensor(tokens, device=model.device)
-    positions = torch.tensor(starts)[:, None] + torch.arange(inputs.shape[1])
+_Step = Prefill | Decode | Branches
+_current: ContextVar[_Step] = ContextVar("attention")
+
+
+def logits_at(
+    model: Any, step: _Step, tokens: list[list[int]], positions: list[list[int]], wanted: list[int]
+) -> Tensor:
+    """For each row, the logits after its tokens with the `wanted` indices."""
+    inputs, places = torch.tensor([tokens, positions], device=model.device)
+    kept = torch.tensor(wanted, dtype=torch.long, device=model.device)
     previous = _current.set(step)
     try:
-        output = model(
-            input_ids=inputs, position_ids=positions.to(model.device), use_cache=False, logits_to_keep=1
-        )
+        logits: Tensor = model(
+            input_ids=inputs, position_ids=places, use_cache=False, logits_to_keep=kept
+        ).logits
     finally:
         _current.reset(previous)
-    return output.logits[:, -1].float().cpu()
+    # A model with code of its own may return them all.
+    return logits if logits.shape[1] == len(wanted) else logits[:, kept]
+
+
+def next_logits(model: Any, step: _Step, tokens: list[list[int]], starts: list[int]) -> Tensor:
+    """For each row, the logits after its last token. `starts` are the positions of the rows' first tokens."""
+    length = len(tokens[0])
+    positions = [list(range(start, start + length)) for start in starts]
+    return logits_at(model, step, tokens, positions, [length - 1])[:, 0].float().cpu()
 
 
 def _attention(

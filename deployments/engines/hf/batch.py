@@ -9,8 +9,9 @@ from transformers import DynamicCache, DynamicLayer
 
 from deployments.engines.hf import attention
 from deployments.engines.hf.attention import Decode, Layer, Prefill, join, next_logits, span
+from deployments.engines.hf.job import unreadable
 from deployments.engines.hf.sequence import Sequence
-from evalfleet.errors import ModelError, describe
+from deployments.engines.scoring import overlap
 
 _PREFILL_TOKENS = 512
 _ROW_STEP, _WIDTH_STEP = 8, 128
@@ -22,10 +23,7 @@ class _Prefix:
     layers: list[Layer]
 
     def overlap(self, tokens: list[int]) -> int:
-        pairs = enumerate(zip(self.tokens, tokens, strict=False))
-        return next(
-            (at for at, (ours, theirs) in pairs if ours != theirs), min(len(self.tokens), len(tokens))
-        )
+        return overlap(self.tokens, tokens)
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,7 @@ class Batch:
         try:
             prompt = self._prefill(sequence)
         except (IndexError, torch.OutOfMemoryError) as error:
-            # This prompt's own fault, which trying again would turn into a dead engine for everyone.
-            sequence.fail(ModelError(f"The model cannot read this prompt: {describe(error)[:200]}"))
+            sequence.fail(unreadable(error))
             return
         if prompt is None:
             return

@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,13 +13,18 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from deployments.engines import EngineLoad, loading
-from deployments.engines.codec import Codec
+from deployments.engines.codec import Codec, off_the_loop
 from deployments.engines.hf.batch import Batch, take_over_attention
-from deployments.engines.hf.one_by_one import OneByOne
+from deployments.engines.hf.job import Job, Question, Result, unreadable
+from deployments.engines.hf.kernels import use_onednn
+from deployments.engines.hf.one_by_one import OneByOne, PlainScorer
 from deployments.engines.hf.sequence import Sequence
+from deployments.engines.hf.tree import TreeScorer
+from deployments.engines.scoring import Score, likelihoods
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.weights import context_length
 from evalfleet.errors import BadInput, TransientError, describe
+from evalfleet.likelihood import Likelihood, LikelihoodRequest, Window
 from evalfleet.models import Generation, Request
 
 logger = logging.getLogger(__name__)
@@ -28,30 +34,35 @@ _MAX_ROWS = 64
 
 
 class TransformersEngine:
-    def __init__(self, codec: Codec, runner: Batch | OneByOne, threads: int) -> None:
-        self._codec = codec
-        self._runner = runner
+    def __init__(self, choice: OnCluster) -> None:
+        """Loads the model."""
+        tokenizer = loading.load_tokenizer(choice)
+        model = _load_model(choice)
+        context = context_length(model.config.to_dict())
+        if context and (choice.max_model_len or 0) > context:
+            raise BadInput(f"{choice.name} has a context of {context} tokens. Lower --max-model-len to that.")
+        self._codec = Codec(tokenizer, choice.max_model_len or context, model.generation_config.eos_token_id)
+        self._vocabulary = model.get_output_embeddings().weight.shape[0]
+        self._runner, self._scorer = _runners(choice, model)
         self._changed = threading.Condition()
         # Guarded by `_changed`.
-        self._waiting: OrderedDict[Sequence, None] = OrderedDict()
-        self._running: list[Sequence] = []
+        self._waiting: OrderedDict[Job[Any], None] = OrderedDict()
+        self._running: list[Job[Any]] = []
         self._ended_tokens: Counter[str] = Counter()
+        self._steps = 0
         self._death: str | None = None
+        threads = loading.cpu_threads(choice)
         self._thread = threading.Thread(target=self._work, args=(threads,), name="engine", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     async def generate(self, request: Request) -> Generation:
-        sequence = Sequence(self._codec, self._codec.encode(request))
-        with self._changed:
-            self._raise_if_dead()
-            self._waiting[sequence] = None
-            self._changed.notify()
-        try:
-            return await asyncio.wrap_future(sequence.outcome)
-        finally:
-            sequence.outcome.cancel()
-            with self._changed:
-                self._waiting.pop(sequence, None)
+        return await self._run(Sequence(self._codec, await off_the_loop(self._codec.encode, request)))
+
+    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]:
+        # The last token is only predicted, so it takes no place in the context.
+        return await likelihoods(await off_the_loop(self._codec.windows, request, 1), self._score)
 
     async def check_health(self) -> None:
         self._raise_if_dead()
@@ -59,15 +70,34 @@ class TransformersEngine:
     def load(self) -> EngineLoad:
         with self._changed:
             return EngineLoad(
-                running=sum(not sequence.outcome.done() for sequence in self._running),
+                running=sum(not job.outcome.done() for job in self._running),
                 waiting=len(self._waiting),
                 kv_cache_usage=self._runner.usage(),
+                steps=self._steps,
                 **(self._ended_tokens + _count_tokens(self._running)),
             )
 
     def close(self) -> None:
         self._die("it was closed")
         self._thread.join()
+
+    async def _score(self, windows: list[Window]) -> list[Score]:
+        # Found by the model, it would fail the questions that are read in the same pass.
+        if (token := max(max(window.tokens) for window in windows)) >= self._vocabulary:
+            raise unreadable(IndexError(f"it has no token {token}"))
+        return await self._run(Question(windows))
+
+    async def _run(self, job: Job[Result]) -> Result:
+        with self._changed:
+            self._raise_if_dead()
+            self._waiting[job] = None
+            self._changed.notify()
+        try:
+            return await asyncio.wrap_future(job.outcome)
+        finally:
+            job.outcome.cancel()
+            with self._changed:
+                self._waiting.pop(job, None)
 
     def _raise_if_dead(self) -> None:
         if self._death:
@@ -76,8 +106,8 @@ class TransformersEngine:
     def _die(self, cause: str) -> None:
         with self._changed:
             self._death = self._death or f"The transformers engine has stopped: {cause}"
-            for sequence in [*self._running, *self._waiting]:
-                sequence.fail(TransientError(self._death))
+            for job in [*self._running, *self._waiting]:
+                job.fail(TransientError(self._death))
             self._waiting.clear()
             self._changed.notify()
 
@@ -86,52 +116,64 @@ class TransformersEngine:
         try:
             with torch.inference_mode():
                 while self._wait_for_work():
-                    # No more than were waiting, so that a stream of newcomers cannot starve the running.
-                    for _ in range(len(self._waiting)):
-                        if (sequence := self._admit()) is None:
-                            break
-                        self._runner.add(sequence)
+                    self._admit()
                     self._runner.step()
+                    self._scorer.step()
+                    self._steps += 1
         except Exception as error:
             logger.exception("The transformers engine has stopped")
             self._die(describe(error))
 
     def _wait_for_work(self) -> bool:
         with self._changed:
-            ended = {sequence for sequence in self._running if sequence.outcome.done()}
-            self._ended_tokens += _count_tokens(list(ended))
-            self._running = [sequence for sequence in self._running if sequence not in ended]
+            ended = {job for job in self._running if job.outcome.done()}
+            self._ended_tokens += _count_tokens(ended)
+            self._running = [job for job in self._running if job not in ended]
             # What was cancelled since the last step needs one more to give up its memory.
             self._changed.wait_for(lambda: self._death or self._waiting or self._running or ended)
             return not self._death
 
-    def _admit(self) -> Sequence | None:
+    def _admit(self) -> None:
+        # No more than are waiting now, so that a stream of newcomers cannot starve the running.
         with self._changed:
-            sequence = next(iter(self._waiting), None)
-            if sequence is None or not self._runner.has_room(sequence):
-                return None
-            del self._waiting[sequence]
-            self._running.append(sequence)
-            return sequence
+            waiting = list(self._waiting)
+        for job in waiting:
+            if isinstance(job, Sequence):
+                if not self._runner.has_room(job):
+                    break
+                if self._take(job):
+                    self._runner.add(job)
+        if self._scorer.is_idle:
+            questions = [job for job in waiting if isinstance(job, Question) and self._take(job)]
+            if questions:
+                self._scorer.add(questions)
+
+    def _take(self, job: Job[Any]) -> bool:
+        """False if its caller has left."""
+        with self._changed:
+            if job not in self._waiting:
+                return False
+            del self._waiting[job]
+            self._running.append(job)
+            return True
 
 
-def _count_tokens(sequences: list[Sequence]) -> Counter[str]:
-    return Counter(
-        prompt_tokens=sum(len(sequence.prompt.tokens) for sequence in sequences),
-        cached_prompt_tokens=sum(sequence.cached_tokens for sequence in sequences),
-        completion_tokens=sum(len(sequence.reply) for sequence in sequences),
-    )
+def _count_tokens(jobs: Iterable[Job[Any]]) -> Counter[str]:
+    kinds = ("prompt_tokens", "cached_prompt_tokens", "completion_tokens")
+    totals = map(sum, zip(*(job.token_counts() for job in jobs), strict=True))
+    return Counter(dict(zip(kinds, totals, strict=False)))
 
 
 async def start(choice: OnCluster) -> TransformersEngine:
     _check_choice(choice)
     try:
-        codec, runner = await asyncio.to_thread(_load, choice)
+        engine = await asyncio.to_thread(TransformersEngine, choice)
     except (BadInput, TransientError):
         raise
     except Exception as error:
         raise loading.explain_failure(choice, describe(error)) from error
-    return TransformersEngine(codec, runner, loading.cpu_threads(choice))
+    engine.start()
+    return engine
 
 
 def _check_choice(choice: OnCluster) -> None:
@@ -143,22 +185,17 @@ def _check_choice(choice: OnCluster) -> None:
             raise BadInput(f"--engine-arg {name} has to be a positive whole number, not {value!r}.")
 
 
-def _load(choice: OnCluster) -> tuple[Codec, Batch | OneByOne]:
-    tokenizer = loading.load_tokenizer(choice)
-    model = _load_model(choice)
-    context = context_length(model.config.to_dict())
-    if context and (choice.max_model_len or 0) > context:
-        raise BadInput(f"{choice.name} has a context of {context} tokens. Lower --max-model-len to that.")
-    codec = Codec(tokenizer, choice.max_model_len or context, model.generation_config.eos_token_id)
+def _runners(choice: OnCluster, model: Any) -> tuple[Batch | OneByOne, TreeScorer | PlainScorer]:
     with torch.inference_mode():
         token_bytes = take_over_attention(model)
     if token_bytes is None:
         logger.warning(
             "%s does not use plain full attention, so it answers one request at a time", choice.name
         )
-        return codec, OneByOne(model)
+        return OneByOne(model), PlainScorer(model)
     cache_bytes = choice.engine_args.get("kv_cache_memory_bytes") or _cache_bytes(choice, model)
-    return codec, Batch(model, token_bytes, cache_bytes, choice.engine_args.get("max_num_seqs", _MAX_ROWS))
+    max_rows = choice.engine_args.get("max_num_seqs", _MAX_ROWS)
+    return Batch(model, token_bytes, cache_bytes, max_rows), TreeScorer(model)
 
 
 def _load_model(choice: OnCluster) -> Any:
@@ -179,6 +216,8 @@ def _load_model(choice: OnCluster) -> Any:
             f"{choice.name} lacks {len(missing)} of its weights, such as {missing[0]}, left at random. "
             "Save the whole model again, with its language-model head."
         )
+    if device == "cpu":
+        use_onednn(model)
     return model.to(device).eval()
 
 

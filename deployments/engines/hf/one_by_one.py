@@ -1,11 +1,17 @@
 """The transformers engine's plain path, for models with sliding windows, recurrent state or custom code."""
 
+import inspect
+from collections import defaultdict, deque
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
+from deployments.engines.hf.job import Question, unreadable
 from deployments.engines.hf.sequence import Sequence
+from deployments.engines.hf.tree import judge_tokens
+from deployments.engines.scoring import Score
+from evalfleet.likelihood import Window
 
 
 class OneByOne:
@@ -42,3 +48,42 @@ class OneByOne:
 
     def step(self) -> None:
         """`add` runs each sequence to its end."""
+
+
+class PlainScorer:
+    """A whole forward pass for each window, or one for all that differ only in their last token."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._questions: deque[Question] = deque()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._questions
+
+    def add(self, questions: list[Question]) -> None:
+        self._questions += questions
+
+    def step(self) -> None:
+        if self.is_idle or (question := self._questions.popleft()).outcome.done():
+            return
+        alike = defaultdict(list)
+        for window, score in zip(question.windows, question.scores, strict=True):
+            alike[tuple(window.tokens[:-1]), window.scored].append((window, score))
+        try:
+            for windows in alike.values():
+                self._score(windows)
+        except torch.OutOfMemoryError as error:
+            question.fail(unreadable(error))
+        question.finish(question.scores)
+
+    def _score(self, windows: list[tuple[Window, Score]]) -> None:
+        (tokens, scored, _), first = windows[0]
+        first.computed_tokens = len(tokens) - 1
+        inputs = torch.tensor([tokens[:-1]], device=self._model.device)
+        settings = {"logits_to_keep": scored} if self._can_skip_logits else {}
+        logits = self._model(input_ids=inputs, use_cache=False, **settings).logits[0, -scored:]
+        for window, score in windows:
+            for logprob, is_greedy in judge_tokens(logits, list(range(scored)), window.tokens[-scored:]):
+                score.add(logprob, is_greedy=is_greedy)

@@ -1,24 +1,23 @@
 """One request inside the transformers engine: its tokens so far, and how the next one is chosen."""
 
 import math
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 
 import torch
 
 from deployments.engines.codec import Codec, Encoded
+from deployments.engines.hf.job import Job
+from deployments.engines.scoring import NOT_NUMBERS
 from evalfleet.errors import ModelError
 from evalfleet.models import Generation, Sampling
 
 
-class Sequence:
+class Sequence(Job[Generation]):
     def __init__(self, codec: Codec, prompt: Encoded) -> None:
+        super().__init__()
         self.prompt = prompt
         self.sampling = prompt.request.sampling
         self.reply: list[int] = []
         self.cached_tokens = 0
-        self.outcome: Future[Generation] = Future()
-        """Done once the reply has ended, has failed, or was cancelled by its caller."""
         self._codec = codec
         # Its own generator, so that no other request changes what this one draws.
         self._generator = torch.Generator().manual_seed(self.sampling.seed)
@@ -28,19 +27,17 @@ class Sequence:
         logits = penalised(logits, self.sampling, self.prompt.tokens, self.reply)
         best, token = logits.max(dim=0)
         if not math.isfinite(best):
-            self.fail(ModelError("The model's logits are not numbers. Try --dtype float32 or bfloat16."))
+            self.fail(ModelError(NOT_NUMBERS))
             return
         if self.sampling.temperature:
             odds = probabilities(logits, self.sampling)
             token = torch.multinomial(odds, 1, generator=self._generator)
         self.reply.append(int(token))
         if len(self.reply) >= self.sampling.max_tokens or self._codec.reaches_stop(self.prompt, self.reply):
-            with suppress(InvalidStateError):
-                self.outcome.set_result(self._codec.decode(self.prompt, self.reply))
+            self.finish(self._codec.decode(self.prompt, self.reply))
 
-    def fail(self, error: Exception) -> None:
-        with suppress(InvalidStateError):
-            self.outcome.set_exception(error)
+    def token_counts(self) -> tuple[int, int, int]:
+        return len(self.prompt.tokens), self.cached_tokens, len(self.reply)
 
 
 def penalised(logits: torch.Tensor, sampling: Sampling, prompt: list[int], reply: list[int]) -> torch.Tensor:

@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections import Counter
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from vllm.config import LoggingConfig
@@ -20,11 +21,14 @@ from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import SchedulerStats
 
 from deployments.engines import EngineLoad, loading
-from deployments.engines.codec import Codec, Encoded
+from deployments.engines.codec import Codec, Encoded, off_the_loop
+from deployments.engines.scoring import likelihoods
+from deployments.engines.vllm.likelihood import score
 from deployments.engines.vllm.log import StartupLog
 from deployments.reaper import Reaper
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, ModelError, TransientError, describe
+from evalfleet.likelihood import Likelihood, LikelihoodRequest
 from evalfleet.models import Generation, Request
 
 # vLLM has nothing to save, and the next model may be waiting for its GPU.
@@ -34,9 +38,11 @@ _SHUTDOWN_S = 1
 class _LatestStats(StatLoggerBase):  # type: ignore[misc]
     def __init__(self) -> None:
         self.scheduler_stats = SchedulerStats()
+        self.steps = 0
 
     def record(self, scheduler_stats: SchedulerStats | None, *_: Any, **__: Any) -> None:
         self.scheduler_stats = scheduler_stats or self.scheduler_stats
+        self.steps += 1
 
     def log_engine_initialized(self) -> None:
         """Required by vLLM."""
@@ -52,31 +58,36 @@ class VllmEngine:
         self._tokens: Counter[str] = Counter()
 
     async def generate(self, request: Request) -> Generation:
-        prompt = self._codec.encode(request)
+        prompt = await off_the_loop(self._codec.encode, request)
+        completion = (await self._ask(prompt.tokens, _sampling_params(prompt))).outputs[0]
+        self._tokens.update(completion_tokens=len(completion.token_ids))
+        generation = self._codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
+        return dataclasses.replace(generation, finish_reason=completion.finish_reason)
+
+    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]:
+        # lm-evaluation-harness leaves vLLM room to generate a token, and its windows decide a perplexity.
+        windows = await off_the_loop(self._codec.windows, request, -1)
+        cache = self._llm.vllm_config.cache_config
+        block_size = cache.block_size if cache.enable_prefix_caching else None
+        return await likelihoods(windows, partial(score, self._ask, block_size))
+
+    async def _ask(self, tokens: list[int], params: SamplingParams) -> Any:
         self._in_flight += 1
         try:
-            result = await self._final_output(prompt)
+            async with aclosing(
+                self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)
+            ) as outputs:
+                result = [output async for output in outputs][-1]
         except (VLLMClientError, ValueError) as error:
             raise ModelError(f"vLLM refused the request: {error}") from error
         except Exception as error:
             raise TransientError(f"vLLM failed: {describe(error.__cause__ or error)}") from error
         finally:
             self._in_flight -= 1
-        completion = result.outputs[0]
-        if completion.finish_reason not in ("stop", "length"):
-            raise TransientError(f"vLLM ended the request early: {completion.finish_reason}")
-        self._tokens.update(
-            prompt_tokens=len(prompt.tokens),
-            cached_prompt_tokens=result.num_cached_tokens or 0,
-            completion_tokens=len(completion.token_ids),
-        )
-        generation = self._codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
-        return dataclasses.replace(generation, finish_reason=completion.finish_reason)
-
-    async def _final_output(self, prompt: Encoded) -> Any:
-        outputs = self._llm.generate(tokens_input(prompt.tokens), _sampling_params(prompt), uuid.uuid4().hex)
-        async with aclosing(outputs):
-            return [output async for output in outputs][-1]
+        if (reason := result.outputs[0].finish_reason) not in ("stop", "length"):
+            raise TransientError(f"vLLM ended the request early: {reason}")
+        self._tokens.update(prompt_tokens=len(tokens), cached_prompt_tokens=result.num_cached_tokens or 0)
+        return result
 
     async def check_health(self) -> None:
         if self._llm.errored:
@@ -90,6 +101,7 @@ class VllmEngine:
             running=running,
             waiting=self._in_flight - running,
             kv_cache_usage=stats.kv_cache_usage if running else 0.0,
+            steps=self._stats.steps,
             **self._tokens,
         )
 
@@ -171,6 +183,8 @@ def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
         settings["distributed_executor_backend"] = "mp"
     if on_cpu:
         settings["enforce_eager"] = True
+        # Only whole blocks of a prefix are shared, and this is the smallest size.
+        settings["block_size"] = 32
         # After part of a seeded prompt vLLM rewinds its generator, which on a CPU kills the engine.
         settings["enable_chunked_prefill"] = False
         if choice.dtype == "auto":
@@ -195,6 +209,9 @@ def _prepare_environment(choice: OnCluster, *, on_cpu: bool) -> None:
     # Forking a process that has threads can deadlock.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    if on_cpu and choice.engine_args.get("enforce_eager", True):
+        # Even so, vLLM would compile its ranking of logprobs, which takes long and needs a C++ compiler.
+        os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
     # vLLM overrides Ray's OMP_NUM_THREADS=1 by itself, but would bind every replica to the same cores.
     if on_cpu and choice.replicas > 1:
         os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")

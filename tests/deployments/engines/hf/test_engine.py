@@ -3,7 +3,6 @@ import json
 import random
 import shutil
 import threading
-from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
@@ -12,38 +11,11 @@ from benchmarks.transformers_engine import STOP, five_shot_prompts
 from deployments.engines import start_engine
 from evalfleet.errors import BadInput, ContextOverflow, ModelError, TransientError
 from evalfleet.models import Request, Sampling
-from tests.support.tiny_models import SMOL, on_cluster, one_torch_thread, plain_greedy, save_tiny_model
+from tests.support.tiny_models import SMOL, on_cluster, plain_greedy, running, save_tiny_model
 
 SHOTS = "Question: 1 + 1?\nAnswer: 2\n\n" * 3
 # Without an end token, this takes far more steps than any test waits for.
 ENDLESS = Request("a", Sampling(max_tokens=2000))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    pytest.importorskip("torch", reason="needs the `cpu` extra")
-    with one_torch_thread(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("deployments.engines.loading.cpu_threads", lambda choice: 1)
-        yield
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
-
-
-@pytest.fixture
-def tiny_copy(tiny, tmp_path):
-    return shutil.copytree(tiny, tmp_path / "copy")
-
-
-@asynccontextmanager
-async def running(name, **options):
-    engine = await start_engine(on_cluster(name, **options))
-    try:
-        yield engine
-    finally:
-        engine.close()
 
 
 async def texts(engine, prompts, **sampling):

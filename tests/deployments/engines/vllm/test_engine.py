@@ -14,7 +14,7 @@ from benchmarks.transformers_engine import STOP, five_shot_prompts
 from deployments.engines import start_engine
 from evalfleet.errors import BadInput, ContextOverflow, ModelError, TransientError
 from evalfleet.models import Request, Sampling
-from tests.support.tiny_models import SMOL, on_cluster, plain_greedy
+from tests.support.tiny_models import SMOL, engine_likelihoods, on_cluster, plain_greedy, plain_likelihoods
 
 pytestmark = [
     pytest.mark.slow,
@@ -63,6 +63,7 @@ async def test_an_engine_from_its_first_answer_to_its_death(data_dir):
         greedy = Sampling(max_tokens=16, stop=STOP)
         assert [(await engine.generate(Request(p, greedy))).text for p in [*prompts, CHAT]] == expected
         assert engine.load().cached_prompt_tokens > 500
+        await check_likelihoods(engine, prompts[0])
         await check_sampling(engine)
         await check_refusals(engine)
         await check_cancelling(engine)
@@ -70,6 +71,24 @@ async def test_an_engine_from_its_first_answer_to_its_death(data_dir):
     finally:
         engine.close()
     assert not engine_processes(os.getpid())
+
+
+async def check_likelihoods(engine, cached):
+    numbers = "".join(f" {number % 10}" for number in range(48))
+    questions = [
+        ("The capital of France is", [" Paris", " Rome", " Paris.", " a city on the Seine"]),
+        ("", ["Once upon a time"]),
+        # Asked twice, and with a block of the cache ending at, and inside, the continuations.
+        *[(numbers, [" 8 9 0", " 8 7", numbers])] * 2,
+    ]
+    values, _ = await engine_likelihoods(engine, questions)
+    expected = plain_likelihoods(SMOL, questions[:3])
+    assert values == [*expected, expected[-1]]
+    assert {is_greedy for _, _, is_greedy in values[2]} == {True, False}
+    _, computed = await engine_likelihoods(
+        engine, [(cached, [" A", " B"]), (cached, [" So be it", " No way"])]
+    )
+    assert computed <= 4 * (32 + 3)
 
 
 async def check_sampling(engine):

@@ -13,7 +13,7 @@ from tests.support.ray_cluster import REPOSITORY
 WHEEL = os.environ.get("EVALFLEET_TEST_VLLM_WHEEL")
 pytestmark = pytest.mark.skipif(not WHEEL, reason="EVALFLEET_TEST_VLLM_WHEEL names no vLLM wheel")
 
-OURS = ast.parse((REPOSITORY / "deployments" / "engines" / "vllm" / "engine.py").read_text())
+OURS = ast.parse("".join(path.read_text() for path in REPOSITORY.glob("deployments/engines/vllm/*.py")))
 IMPORTED = {
     alias.name: node.module
     for node in ast.walk(OURS)
@@ -30,6 +30,8 @@ OBJECTS = {
     "RequestOutputKind": ("vllm.sampling_params", "RequestOutputKind"),
     "result": ("vllm.outputs", "RequestOutput"),
     "completion": ("vllm.outputs", "CompletionOutput"),
+    "entry": ("vllm.logprobs", "Logprob"),
+    "cache": ("vllm.config", "CacheConfig"),
     "stats": ("vllm.v1.metrics.stats", "SchedulerStats"),
 }
 
@@ -49,6 +51,8 @@ def find(module, name):
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
             return node
         if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == name:
+            return node
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
             return node
         if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
             return find(f"{package}.{node.module}" if node.level else node.module, name)
