@@ -15,7 +15,7 @@ def use_onednn(model: Any) -> None:
         return
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
-            layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_linear, layer)
 
 
 def _linear(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:

@@ -74,7 +74,9 @@ class TreeScorer:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._pass_tokens = _PASS_TOKENS[model.device.type]
-        self._forget()
+        self._tree: _Tree | None = None
+        self._branch: list[int] = []
+        self._store: list[Layer] = []
 
     @property
     def is_idle(self) -> bool:
@@ -91,14 +93,14 @@ class TreeScorer:
         if (tree := self._tree) is None:
             return
         if all(question.outcome.done() for question in tree.needs):
-            self._forget()
+            self.forget()
             return
         try:
             self._read_pass(tree)
         except torch.OutOfMemoryError as error:
             for question in tree.needs:
                 question.fail(unreadable(error))
-            self._forget()
+            self.forget()
             return
         for question, nodes in list(tree.needs.items()):
             if nodes <= self._read:
@@ -107,10 +109,8 @@ class TreeScorer:
         if self._read == len(tree.tokens):
             self._tree, self._branch = None, tree.branch
 
-    def _forget(self) -> None:
-        self._tree: _Tree | None = None
-        self._branch: list[int] = []
-        self._store: list[Layer] = []
+    def forget(self) -> None:
+        self._tree, self._branch, self._store = None, [], []
 
     def _read_pass(self, tree: _Tree) -> None:
         start, end = self._read, min(self._read + self._pass_tokens, len(tree.tokens))

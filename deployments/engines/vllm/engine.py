@@ -209,13 +209,15 @@ def _prepare_environment(choice: OnCluster, *, on_cpu: bool) -> None:
     # Forking a process that has threads can deadlock.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    if on_cpu and choice.engine_args.get("enforce_eager", True):
+    if not on_cpu:
+        return
+    # By itself vLLM binds every replica to the same cores but one, and starts a further process to do so.
+    if choice.tensor_parallel_size == 1 and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
+        os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_ENABLE_V1_MULTIPROCESSING="0")
+        os.environ["OMP_NUM_THREADS"] = str(loading.cpu_threads(choice))
+    if choice.engine_args.get("enforce_eager", True):
         # Even so, vLLM would compile its ranking of logprobs, which takes long and needs a C++ compiler.
         os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
-    # vLLM overrides Ray's OMP_NUM_THREADS=1 by itself, but would bind every replica to the same cores.
-    if on_cpu and choice.replicas > 1:
-        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
-        os.environ["OMP_NUM_THREADS"] = str(loading.cpu_threads(choice))
 
 
 def _ray_stat_loggers() -> list[Any]:
