@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from evalfleet.calls.serving import ModelChoice, OnCluster
-from evalfleet.options import DEFAULT_JUDGE_MODEL, Count, Name, RunOptions, Url
+from evalfleet.options import DEFAULT_JUDGE_MODEL, Count, Name, RunOptions, Url, VariableName
 from evalfleet.options.marks import Mark
 
 METHODS = ("vanilla", "contextual", "reflection", "all_memory", "rag")
@@ -48,7 +48,9 @@ class CollabOptions(RunOptions):
     openai_user_model: Annotated[Name | None, _OPERATIONAL] = None
     """The simulated user's name at its API. Default: gpt-5.4-mini. By default it is the judge too."""
     user_base_url: Annotated[Url | None, _OPERATIONAL, Mark.SERVER_URL] = None
-    """The user's API. Default: OPENAI_BASE_URL, or else OpenAI. Its key is OPENAI_API_KEY."""
+    """The user's API. Default: OPENAI_BASE_URL, or else OpenAI."""
+    user_api_key_env: Annotated[VariableName | None, _OPERATIONAL, Mark.LATER, Mark.COMMAND_LINE_ONLY] = None
+    """The name of the variable that holds the key to the user's API. Default: OPENAI_API_KEY."""
     user_model_path: Annotated[Name | None, _OPERATIONAL, Mark.MODEL_PATH] = None
     """Serve this model on the cluster as the user, in place of an API."""
     user_max_tokens: Count = 4096
@@ -105,15 +107,16 @@ class CollabOptions(RunOptions):
             self.user_base_url,
         )
         rpm, tpm = (self.judge_rpm, self.judge_tpm) if shared else (None, None)
-        return self.on_api(self._user_name, self.user_base_url, rpm, tpm)
+        return self.on_api(self._user_name, self.user_base_url, rpm, tpm, self.user_api_key_env)
 
     def judge(self) -> ModelChoice:
         if self.judge_model_path:
             return super().judge()
-        if not (self.judge_model or self.judge_base_url):
+        if not (self.judge_model or self.judge_base_url or self.judge_api_key_env):
             return self.user()
         name, base_url = self.judge_model or self._user_name, self.judge_base_url or self.user_base_url
-        return self.on_api(name, base_url, self.judge_rpm, self.judge_tpm)
+        key = self.judge_api_key_env or (None if self.judge_base_url else self.user_api_key_env)
+        return self.on_api(name, base_url, self.judge_rpm, self.judge_tpm, key)
 
     def in_flight(self) -> int:
         return self.parallel_profiles or super().in_flight()

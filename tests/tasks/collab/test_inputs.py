@@ -51,6 +51,14 @@ def test_another_judge_keeps_its_limits_to_itself():
     assert (options.judge().name, options.judge().base_url) == ("other", "http://localhost:1/v1")
 
 
+def test_the_users_key_goes_to_the_judge_only_at_the_users_address():
+    options = CollabOptions(user_api_key_env="USER_KEY", judge_model="other")
+    assert options.user().api_key_env == options.judge().api_key_env == "USER_KEY"
+    elsewhere = CollabOptions(user_api_key_env="USER_KEY", judge_base_url="http://127.0.0.1:1/v1")
+    assert elsewhere.judge().api_key_env == "OPENAI_API_KEY"
+    assert CollabOptions(judge_api_key_env="JUDGE_KEY").judge().api_key_env == "JUDGE_KEY"
+
+
 def test_lists_take_spaces_or_commas_and_name_their_code_and_files():
     options = parse("--methods vanilla,rag mine:Method, rag --datasets gsm8k,own.csv")
 
