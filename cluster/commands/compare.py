@@ -67,6 +67,7 @@ def _lines(comparison: Comparison, tests: int) -> Iterator[str]:
     else:
         yield "No setting differs."
     yield ""
+    yield from (one_line(f"Note: {note}") for note in comparison.notes)
     yield one_line(comparison.conclusion)
 
 

@@ -74,6 +74,15 @@ def _details(summary: dict[str, Any], study: Study | None) -> Iterator[str]:
             )
     if (truncated := metrics["truncated"]["value"]) is not None:
         yield f"Cut off by the token limit: {truncated:.1%}"
+    for name, title in (
+        ("refused", "Refused or filtered"),
+        ("stopped_unanswered", "Stopped before any answer"),
+    ):
+        if summary.get(name):
+            yield f"{title}: {summary[name]:,}"
+    usage = summary["usage"].get("model", {})
+    if computed := usage.get("computed_tokens"):
+        yield f"Likelihood tokens computed: {computed:,} of {usage.get('asked_tokens', 0):,} asked for"
     if study and (pace := summary.get(f"{study['step_noun']}s_per_hour")) is not None:
         yield f"{study['step_noun'].title()}s an hour: {pace:.0f}"
     yield f"Errors: {summary['errors']}"

@@ -1,13 +1,14 @@
 """Paired comparisons of runs, or of the arms of a study within one run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from evalfleet.analysis import measures, stats
+from evalfleet.analysis.advice import rules_version
 from evalfleet.analysis.contenders import Contender, contenders_of
 from evalfleet.analysis.figures import count_of, p_text
 from evalfleet.analysis.observations import Observations, counted, observe
@@ -151,8 +152,16 @@ class _Pairing:
             is_share=self.is_share,
             first_value=self.values[0],
             second_value=self.values[1],
-            notes=[],
+            notes=list(self._notes()),
         )
+
+    def _notes(self) -> Iterator[str]:
+        first, second = self.first.run.spec, self.second.run.spec
+        if first.grader == second.grader and rules_version(first) != rules_version(second):
+            yield (
+                f"The runs were graded by different rules (versions {rules_version(first)} and "
+                f"{rules_version(second)}), which may explain a gap. `evalfleet rescore` the older one."
+            )
 
     def _unit(self) -> str:
         if study := self.before.study:

@@ -12,6 +12,7 @@ from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
 from evalfleet.store.spec import Progress, RunSpec
 
+_COLUMNS = ("sample_id", "repeat", "group", "status", "correct", "prediction", "vote", "finish_reason")
 ACCURACY = Metric("accuracy", of="correct")
 _BUILT_IN = (
     ACCURACY,
@@ -55,15 +56,7 @@ def _headline(spec: RunSpec, has_correct: bool) -> Metric:
 
 def columns(spec: RunSpec) -> list[str]:
     """All that the run's metrics and its study are made of."""
-    names: list[str | None] = [
-        "sample_id",
-        "repeat",
-        "group",
-        "status",
-        "correct",
-        "prediction",
-        "finish_reason",
-    ]
+    names: list[str | None] = [*_COLUMNS]
     for metric in own_metrics(spec).values():
         names += [metric.source, metric.per, metric.trend_over, metric.across]
     if study := spec.views.get("study"):

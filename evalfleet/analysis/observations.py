@@ -3,7 +3,7 @@
 A figure that is no mean is replaced by its tangent at the data (the delta method).
 """
 
-from collections import defaultdict
+from collections import Counter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -104,8 +104,9 @@ def _by_question(formula: str, correct: Array, rows: Rows) -> tuple[Array, Rows]
     firsts = rows.where(np.unique(questions, return_index=True)[1])
     answered = np.bincount(questions)
     if formula == "majority":
-        predictions, answers = rows["prediction"], np.split(np.argsort(questions), np.cumsum(answered))[:-1]
-        return np.array([_majority(predictions[own], correct[own]) for own in answers]), firsts
+        votes = np.where(rows.known("vote"), rows["vote"], rows["prediction"])
+        answers = np.split(np.argsort(questions), np.cumsum(answered))[:-1]
+        return np.array([_majority(votes[own], correct[own]) for own in answers]), firsts
     k = int(formula.removeprefix("pass@"))
     counts = zip(answered[answered >= k], np.bincount(questions, correct)[answered >= k], strict=True)
     return np.array([stats.pass_at_k(int(n), int(hits), k) for n, hits in counts]), firsts.where(
@@ -113,12 +114,11 @@ def _by_question(formula: str, correct: Array, rows: Rows) -> tuple[Array, Rows]
     )
 
 
-def _majority(predictions: Array, correct: Array) -> float:
+def _majority(votes: Array, correct: Array) -> float:
     """The chance that the commonest answer is right, a tie being broken at random. No answer, no vote."""
-    verdicts = defaultdict(list)
-    for prediction, verdict in zip(predictions, correct, strict=True):
-        if prediction is not None:
-            verdicts[prediction].append(verdict)
-    most = max(map(len, verdicts.values()), default=0)
-    winners = [verdict for votes in verdicts.values() if len(votes) == most for verdict in votes]
-    return sum(winners) / len(winners) if winners else 0.0
+    # Right answers all equal the reference, and so each other, however they are spelt.
+    tally = Counter(
+        bool(right) or vote for vote, right in zip(votes, correct, strict=True) if vote is not None
+    )
+    most = max(tally.values(), default=0)
+    return 1 / list(tally.values()).count(most) if tally[True] == most > 0 else 0.0

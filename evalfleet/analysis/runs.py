@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from evalfleet.analysis.advice import outdated
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.summary import Summary, reading_aids, summarize, summarize_rows
 from evalfleet.errors import BadInput
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
 from evalfleet.store.schema import schema_with
-from evalfleet.store.spec import RunSpec
+from evalfleet.store.spec import Progress, RunSpec
 
 Location = str | os.PathLike[str]
 
@@ -59,9 +60,14 @@ class StoredRun:
 
     def summary(self) -> Summary:
         with _reading(self.folder):
-            return self._final_summary() or summarize(
-                self.folder, self.spec, layout.read_progress(self.folder), self._status()
+            summary = self._final_summary() or summarize(
+                self.folder, self.spec, self.progress(), self._status()
             )
+        return self._as_of_today(summary)
+
+    def progress(self) -> Progress:
+        with _reading(self.folder):
+            return layout.read_progress(self.folder)
 
     def samples(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Columns that the run lacks are left out."""
@@ -80,9 +86,13 @@ class StoredRun:
         with _reading(self.folder):
             summary, status = self._final_summary(), self._status()
             samples = self.samples()
-            progress = layout.read_progress(self.folder)
         rows = Rows(samples, self.spec.views)
-        return LoadedRun(summary or summarize_rows(rows, self.spec, progress, status), samples)
+        summary = summary or summarize_rows(rows, self.spec, self.progress(), status)
+        return LoadedRun(self._as_of_today(summary), samples)
+
+    def _as_of_today(self, summary: Summary) -> Summary:
+        summary = summary if "headline" in summary else summary | reading_aids(self.spec)
+        return summary | {"notes": [*summary["notes"], *outdated(self.spec)]}
 
     def _final_summary(self) -> Summary | None:
         """Only a run that has ended has one. If it is damaged, the rows still say what it said."""
@@ -90,9 +100,8 @@ class StoredRun:
             summary = json.loads(self.folder.read(layout.SUMMARY) or b"null")
         except ValueError:
             return None
-        if not (isinstance(summary, dict) and {"status", "n", "metrics"} <= summary.keys()):
-            return None
-        return summary if "headline" in summary else summary | reading_aids(self.spec)
+        is_whole = isinstance(summary, dict) and {"status", "n", "metrics", "notes"} <= summary.keys()
+        return summary if is_whole else None
 
     def _status(self) -> str:
         from evalfleet.store.lease import is_live

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from evalfleet.analysis import measures
+from evalfleet.analysis import advice, measures
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.stats import Estimate
 from evalfleet.metrics import Metric
@@ -17,12 +17,13 @@ from evalfleet.views import Study
 
 Summary: TypeAlias = dict[str, Any]
 
+_COLUMNS = ("error", "completion_tokens", "stop_string")
 _CAUSES_KEPT = 5
 _CAUSE_LENGTH = 300
 
 
 def summarize(folder: Folder, spec: RunSpec, progress: Progress, status: str) -> Summary:
-    columns = list(dict.fromkeys([*measures.columns(spec), *spec.breakdowns, "error", "completion_tokens"]))
+    columns = list(dict.fromkeys([*measures.columns(spec), *spec.breakdowns, *_COLUMNS]))
     return summarize_rows(Rows(read_samples(folder, columns), spec.views), spec, progress, status)
 
 
@@ -36,6 +37,8 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
         "model": spec.models.get("model", {}).get("name"),
         "total": spec.total,
         **_counts(rows),
+        "refused": int(advice.refused(rows).sum()),
+        "stopped_unanswered": advice.stopped_unanswered(rows, spec) if _names_answers(rows, spec) else 0,
         "cause": progress.cause,
         "error_causes": _error_causes(rows),
         "notes": spec.notes,
@@ -48,6 +51,7 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
         "usage": {role: usage.model_dump() for role, usage in progress.usage.items()},
         "cost_usd": cost_usd,
     }
+    summary["notes"] = list(dict.fromkeys([*spec.notes, *advice.advice(summary, rows, spec)]))
     _add_computed(summary, progress.figures)
     if study := rows.study:
         summary |= _pace(rows, study, progress)
@@ -92,11 +96,15 @@ def _of_the_run(metrics: dict[str, Metric], rows: Rows) -> list[Metric]:
     return [metric for name, metric in metrics.items() if not (rows.study and name in rows.study["table"])]
 
 
+def _names_answers(rows: Rows, spec: RunSpec) -> bool:
+    """A judge, or a task's own scoring, may decide without ever naming the answer that it saw."""
+    return bool(rows.known("prediction").any() or not (spec.grader == "llm" or rows["correct"].any()))
+
+
 def _metrics(rows: Rows, spec: RunSpec) -> dict[str, dict[str, float | None]]:
     metrics = _of_the_run(measures.metrics_of(spec), rows)
-    # A judge, or a task's own scoring, may decide without ever naming the answer that it saw.
-    names_answers = rows.known("prediction").any() or not (spec.grader == "llm" or rows["correct"].any())
-    unknown = [] if names_answers else [each for each in metrics if each.formula in ("unread", "majority")]
+    of_answers = [metric for metric in metrics if metric.formula in ("unread", "majority")]
+    unknown = [] if _names_answers(rows, spec) else of_answers
     return _estimates(metrics, rows) | _estimates(unknown, rows.where([]))
 
 

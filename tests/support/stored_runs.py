@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 
 from evalfleet.analysis.summary import summarize
 from evalfleet.models import Message
+from evalfleet.options.graders import RULES_VERSION
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
+from evalfleet.store.records import COLUMNS
 from evalfleet.store.schema import schema_with, to_table
 from evalfleet.store.spec import Progress, RunSpec, Usage
 from tasks.collab.measures import METRICS, VIEWS
@@ -138,7 +140,7 @@ def store_run(path, rows, *, status="complete", model="tiny", progress=None, col
         "breakdowns": [],
         "notes": [],
         "generation_settings": {"model": model},
-        "verdict_settings": {"grader": "number"},
+        "verdict_settings": {"grader": "number", "grader_version": RULES_VERSION},
         "versions": {"evalfleet": "0.1.0"},
         "created_at": "2026-01-01T00:00:00+00:00",
     }
@@ -151,6 +153,7 @@ def store_run(path, rows, *, status="complete", model="tiny", progress=None, col
     folder.write(layout.PROGRESS, layout.to_json(progress.model_dump()))
     if rows:
         columns = dict.fromkeys(spec.scores, float) | (columns or {})
+        columns |= {name: str for name in ("vote", "stop_string") if name not in COLUMNS}
         schema = schema_with((CONVERSATION_COLUMNS if are_sessions else {}) | columns)
         part = pa.BufferOutputStream()
         pq.write_table(to_table(rows, schema), part, row_group_size=2048)

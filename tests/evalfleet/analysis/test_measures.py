@@ -212,4 +212,6 @@ def test_a_conversation_run_of_format_1_gets_its_declarations_and_keeps_its_figu
     def rounded(value):
         return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 9))
 
-    assert rounded({name: summary[name] for name in stored}) == rounded(stored)
+    assert rounded({name: summary[name] for name in stored} | {"notes": []}) == rounded(
+        stored | {"notes": []}
+    )

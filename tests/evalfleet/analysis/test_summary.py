@@ -1,5 +1,6 @@
 import json
 import sys
+from unittest import mock
 
 import pytest
 
@@ -49,7 +50,9 @@ def test_the_stored_format(summary_of):
         "ungraded": 1,
         "cause": "The quota is spent.",
         "error_causes": [{"cause": "Usual", "count": 2}, {"cause": "Rare", "count": 1}],
-        "notes": ["A note."],
+        "refused": 0,
+        "stopped_unanswered": 0,
+        "notes": ["A note.", mock.ANY],
         "headline": "accuracy",
         "lower_is_better": ["invalid", "truncated"],
         "metrics": {
@@ -89,6 +92,19 @@ def test_a_judge_that_names_no_answer_has_no_invalid_share_and_no_vote(summary_o
 )
 def test_majority_vote(summary_of, letters, credit):
     assert summary_of(repeated(letters), repeats=3)["metrics"]["majority_vote"]["value"] == credit
+
+
+def test_a_majority_counts_equal_answers_together(summary_of):
+    def vote(*answers):
+        rows = [
+            answer(0, right, repeat=at, prediction=prediction, vote=key)
+            for at, (right, prediction, key) in enumerate(answers)
+        ]
+        return summary_of(rows, repeats=len(rows))["metrics"]["majority_vote"]["value"]
+
+    right = [(True, text, None) for text in (r"2\sqrt2", r"\sqrt8", r"\sqrt{8}")]
+    assert vote(*right, (False, "3", None), (False, "3", None)) == 1
+    assert vote(right[0], (False, "x+1", "key"), (False, "1+x", "key")) == 0
 
 
 def test_pass_at_k_leaves_out_questions_with_too_few_scored_answers(summary_of):

@@ -1,0 +1,64 @@
+"""What could make a score mislead, in sentences that name the cure."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.rows import Rows
+from evalfleet.analysis.stats import Array
+from evalfleet.options.graders import grader_version
+from evalfleet.store.spec import RunSpec
+
+_MUCH_CUT_OFF = 0.05
+
+
+def refused(rows: Rows) -> Array:
+    """Format 1 kept a server's own word for it."""
+    reasons = rows["finish_reason"]
+    mask: Array = reasons == "refusal"
+    for reason in set(reasons):
+        if str(reason).startswith("content_filter"):
+            mask |= reasons == reason
+    return mask
+
+
+def stopped_unanswered(rows: Rows, spec: RunSpec) -> int:
+    """Where the server does not say what ended a reply, a stop string is taken to have."""
+    stopped = rows.known("stop_string")
+    if not stopped.any() and spec.sampling.get("stop"):
+        stopped = rows["finish_reason"] == "stop"
+    return int((stopped & (rows.numbers("correct") == 0) & ~rows.known("prediction")).sum())
+
+
+def advice(summary: dict[str, Any], rows: Rows, spec: RunSpec) -> Iterator[str]:
+    replies = count_of(len(rows.generated), "sample")
+    if count := summary["refused"]:
+        yield f"In {count:,} of {replies} the reply was refused or filtered, and is scored as it stands."
+    if (count := int((rows["finish_reason"] == "length").sum())) > _MUCH_CUT_OFF * len(rows.generated):
+        yield (
+            f"In {count:,} of {replies} the token limit cut the reply off. "
+            "Raise --max-tokens, and --max-model-len if the context is too short for it."
+        )
+    if count := summary["stopped_unanswered"]:
+        ended = "a stop string ended" if rows.known("stop_string").any() else "a stop string may have ended"
+        chat = ", or use --chat for an instruction-tuned model" * (not spec.options.get("chat"))
+        yield (
+            f"In {count:,} of {replies} {ended} the reply before any answer. "
+            f"Give other stop strings with --stop (or `--stop none`){chat}."
+        )
+    for role, usage in summary["usage"].items():
+        if count := usage.get("cut_contexts"):
+            yield f"The start of {count_of(count, 'context')} was cut off to fit the {role}'s length."
+        yield from usage.get("caveats", ())
+
+
+def rules_version(spec: RunSpec) -> int:
+    return int(spec.verdict_settings.get("grader_version", 1))
+
+
+def outdated(spec: RunSpec) -> Iterator[str]:
+    if (old := rules_version(spec)) < (new := grader_version(spec.grader)):
+        yield (
+            f"These verdicts are old: they come from version {old} of the grader's rules, and this is {new}. "
+            "The same command, or `evalfleet rescore`, grades the answers again without the model."
+        )
