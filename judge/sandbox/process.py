@@ -48,7 +48,7 @@ def execute(
             start_new_session=True,
         )
         their_end.close()
-        with process, closing(_Watch(process, channel, limits, timeout, bool(jail.program))) as watch:
+        with process, closing(_Watch(process, channel, limits, timeout)) as watch:
             channel.settimeout(_START_S)
             with suppress(OSError):  # A jail that did not start says why on its standard error.
                 channel.sendall(marshal.dumps(job))
@@ -119,16 +119,10 @@ class _Output:
 
 class _Watch:
     def __init__(
-        self,
-        process: subprocess.Popen[bytes],
-        channel: socket.socket,
-        limits: Limits,
-        timeout: float,
-        has_own_disk: bool,
+        self, process: subprocess.Popen[bytes], channel: socket.socket, limits: Limits, timeout: float
     ) -> None:
         assert process.stdout and process.stderr
         self._process, self._limits, self._timeout = process, limits, timeout
-        self._has_own_disk = has_own_disk
         self._usage = Usage(process.pid)
         self.stdout, self.stderr, self.said = _Output(limits.output), _Output(limits.output), _Output(8192)
         self._streams = selectors.PollSelector()
@@ -162,7 +156,7 @@ class _Watch:
                 return f"The program used more than {limits.memory // MIB:,} MiB of memory."
             if usage.threads > limits.processes + _JAIL_THREADS:
                 return f"The program started more than {limits.processes} processes and threads."
-            if self._has_own_disk and usage.disk() > limits.disk:
+            if usage.disk() > limits.disk:
                 return f"The program wrote more than {limits.disk // MIB:,} MiB of files."
             if cancelled.is_set() or elapsed > _SLOWEST_NODE * max(self._timeout, 1):
                 raise SandboxError("The node is too busy to give the program its time.")

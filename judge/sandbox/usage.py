@@ -41,10 +41,14 @@ class Usage:
 
     def disk(self) -> int:
         """Of the fuller of a jail's two scratch folders."""
-        with suppress(*_GONE, IndexError):
-            root = f"/proc/{self.processes[-1]}/root"
-            return max(shutil.disk_usage(root + folder).used for folder in ("/tmp", "/dev/shm"))
-        return 0
+        used = 0
+        for folder in ("/tmp", "/dev/shm"):
+            with suppress(*_GONE, IndexError):
+                inside = Path(f"/proc/{self.processes[-1]}/root{folder}")
+                # A jail's outermost process, and a program with no jail, see the node's own.
+                if inside.stat().st_dev != Path(folder).stat().st_dev:
+                    used = max(used, shutil.disk_usage(inside).used)
+        return used
 
 
 def killed_for_memory() -> str | None:

@@ -1,0 +1,188 @@
+"""Each wall and cap, in each jail and as each kind of user. Every program is harmless if its cap fails."""
+
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+
+from evalfleet.sandbox import Execution
+from judge.sandbox.limits import MIB
+from tests.support.ray_cluster import REPOSITORY, wait_until
+
+NOBODY = 65534
+HOST = """
+import asyncio, dataclasses, json, sys
+from judge.sandbox import NodeSandbox, jails
+from judge.sandbox.limits import Limits
+
+kind, code, timeout, limits = json.load(sys.stdin)
+jails._find = lambda name, find=jails._find: find(name) if name in kind else None
+jails.os.getuid = (lambda: 1) if "namespace" in kind else jails.os.getuid
+jails._help = (lambda program: []) if "old" in kind else jails._help
+sandbox = NodeSandbox(1, unsafe=kind == "unsafe", limits=Limits(**limits))
+print(json.dumps(dataclasses.asdict(asyncio.run(sandbox.run_python(code, timeout=timeout)))))
+"""
+JAILS = ["bwrap", pytest.param("apptainer", marks=pytest.mark.exhaustive)]
+if os.getuid() == 0:
+    JAILS += [
+        "bwrap as nobody",
+        pytest.param("old bwrap as nobody", marks=pytest.mark.slow),
+        pytest.param("bwrap in a user namespace", marks=pytest.mark.slow),
+        pytest.param("apptainer as nobody", marks=pytest.mark.exhaustive),
+    ]
+
+
+class Host:
+    """A process that uses the sandbox, in a folder of its own that every user can read and write."""
+
+    def __init__(self, kind, folder):
+        self.kind, self.folder = kind, folder
+
+    def start(self, code, timeout=20, **limits):
+        as_nobody = "nobody" in self.kind
+        process = subprocess.Popen(
+            # Root's own interpreter may lie in a home that nobody else can enter.
+            ["/usr/bin/python3" if as_nobody else sys.executable, "-c", HOST],
+            cwd=self.folder,
+            env={"PATH": os.environ["PATH"], "HOME": str(self.folder), "API_KEY": "hunter2"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            **({"user": NOBODY, "group": NOBODY, "extra_groups": []} if as_nobody else {}),
+        )
+        with process.stdin:
+            json.dump([self.kind, textwrap.dedent(code), timeout, limits], process.stdin)
+        return process
+
+    def run(self, code, **settings):
+        with self.start(code, **settings) as process:
+            return Execution(**json.load(process.stdout))
+
+
+@pytest.fixture(scope="module")
+def folder():
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o777)
+        for package in ("evalfleet", "judge"):
+            shutil.copytree(REPOSITORY / package, Path(name, package))
+        yield Path(name)
+
+
+@pytest.fixture(params=JAILS)
+def host(request, folder):
+    if not shutil.which(program := "apptainer" if "apptainer" in request.param else "bwrap"):
+        pytest.skip(f"{program} is not installed")
+    return Host(request.param, folder)
+
+
+@pytest.fixture
+def nap():
+    """An argument for `sleep` by which this test's own processes can be told from all others."""
+    return f"20.{random.SystemRandom().randrange(10**12)}"
+
+
+def napping(nap):
+    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", nap]]
+
+
+def test_no_server_of_the_host_can_be_reached(host):
+    name = f"\0evalfleet-test-{os.getpid()}"
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.create_server(name, family=socket.AF_UNIX):
+        code = f"""
+            import socket
+            print(socket.socket().connect_ex({tcp.getsockname()}) != 0)
+            print(socket.socket(socket.AF_UNIX).connect_ex({name!r}) != 0)
+            print([name for _, name in socket.if_nameindex()])
+        """
+        assert Host("unsafe", host.folder).run(code).stdout.startswith("False\nFalse\n")
+        assert host.run(code).stdout == "True\nTrue\n['lo']\n"
+
+
+def test_no_variable_file_or_process_of_the_user_can_be_seen(host):
+    (secret := host.folder / "results.txt").write_text("742")
+    done = host.run(f"""
+        import glob, os
+        print(dict(os.environ), os.listdir(), os.path.exists({str(secret)!r}))
+        print(os.path.exists({str(REPOSITORY / "pyproject.toml")!r}), os.path.exists("/proc/{os.getpid()}"))
+        for file in glob.glob("/proc/*/environ"):
+            try:
+                assert "hunter2" not in open(file).read()
+            except OSError:
+                pass
+    """)
+    assert (done.stdout, done.failure) == ("{} [] False\nFalse False\n", None)
+
+
+def test_only_scratch_folders_can_be_written_and_the_next_program_finds_them_empty(host):
+    code = """
+        import os, sys
+        print(os.listdir("/tmp"), os.listdir("/dev/shm"))
+        open("/tmp/left", "w"), open("/dev/shm/left", "w")
+        for folder in ["/", "/usr/lib", *filter(os.path.isdir, sys.path)]:
+            assert os.statvfs(folder).f_flag & os.ST_RDONLY, folder
+    """
+    for _ in range(2):
+        done = host.run(code)
+        assert (done.stdout, done.failure) == ("[] []\n", None)
+
+
+@pytest.mark.parametrize("code", ["time.sleep(15)", "while time.process_time() < 15: pass"])
+def test_time_is_capped(host, code):
+    done = host.run(f"import time\nprint('begun')\n{code}", timeout=0.1)
+    assert (done.timed_out, done.stdout) == (True, "begun\n")
+    assert done.failure == "The program timed out after 0.1 s."
+
+
+def test_memory_is_capped_for_one_process_and_for_all(host):
+    assert host.run("bytearray(128 * 2**20)", memory=96 * MIB).failure.startswith("MemoryError")
+    code = "import os, time\nos.fork(), os.fork()\nheld = b'x' * (32 * 2**20)\ntime.sleep(15)"
+    assert host.run(code, memory=96 * MIB).failure == "The program used more than 96 MiB of memory."
+
+
+def test_processes_are_capped(host, nap):
+    code = f"""
+        import subprocess, time
+        naps = [subprocess.Popen(["sleep", "{nap}"]) for _ in range(60)]
+        time.sleep(15)
+    """
+    failure = host.run(code, processes=8).failure
+    assert failure.startswith(("BlockingIOError", "The program started more than 8 processes"))
+    assert not napping(nap)
+
+
+def test_disk_is_capped_for_one_file_and_for_all(host):
+    assert host.run("open('big', 'wb').write(bytes(3 * 2**20))", disk=2 * MIB).failure.startswith("OSError")
+    code = "import time\nfor n in range(6): open(str(n), 'wb').write(bytes(2**20))\ntime.sleep(15)"
+    failure = host.run(code, disk=2 * MIB).failure
+    assert "No space left" in failure or failure == "The program wrote more than 2 MiB of files."
+
+
+def test_of_a_long_output_the_start_and_the_end_are_kept(host):
+    code = "import sys\nfor file in sys.stdout, sys.stderr: file.write('first' + '.' * 10**6 + 'final')"
+    done = host.run(code, output=12)
+    assert done.stdout == done.stderr == "first.\n[999,998 bytes left out]\n.final"
+    assert (done.exit_status, done.failure) == (0, None)
+
+
+def test_nothing_outlives_the_program(host, nap):
+    done = host.run(f"import subprocess\nsubprocess.Popen(['sleep', '{nap}'], start_new_session=True)")
+    assert done.failure is None
+    assert not napping(nap)
+
+
+def test_nothing_outlives_a_host_that_is_killed(host, nap):
+    with host.start(
+        f"import subprocess\nsubprocess.run(['sleep', '{nap}'], start_new_session=True)"
+    ) as process:
+        wait_until(lambda: napping(nap), 30, "the program to start")
+        process.kill()
+    wait_until(lambda: not napping(nap), 10, "the program to end")
