@@ -6,7 +6,8 @@ import os
 import sys
 import uuid
 from collections import Counter
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -59,7 +60,9 @@ class VllmEngine:
 
     async def generate(self, request: Request) -> Generation:
         prompt = await off_the_loop(self._codec.encode, request)
-        completion = (await self._ask(prompt.tokens, _sampling_params(prompt))).outputs[0]
+        with _refusals():
+            params = _sampling_params(prompt)
+        completion = (await self._ask(prompt.tokens, params)).outputs[0]
         self._tokens.update(completion_tokens=len(completion.token_ids))
         generation = self._codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
         return dataclasses.replace(generation, finish_reason=completion.finish_reason)
@@ -74,14 +77,10 @@ class VllmEngine:
     async def _ask(self, tokens: list[int], params: SamplingParams) -> Any:
         self._in_flight += 1
         try:
-            async with aclosing(
-                self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)
-            ) as outputs:
-                result = [output async for output in outputs][-1]
-        except (VLLMClientError, ValueError) as error:
-            raise ModelError(f"vLLM refused the request: {error}") from error
-        except Exception as error:
-            raise TransientError(f"vLLM failed: {describe(error.__cause__ or error)}") from error
+            with _refusals():
+                outputs = self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)
+                async with aclosing(outputs):
+                    result = [output async for output in outputs][-1]
         finally:
             self._in_flight -= 1
         if (reason := result.outputs[0].finish_reason) not in ("stop", "length"):
@@ -110,6 +109,16 @@ class VllmEngine:
             self._llm.shutdown(timeout=_SHUTDOWN_S)
         finally:
             self._reaper.close()
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (VLLMClientError, ValueError) as error:
+        raise ModelError(f"vLLM refused the request: {error}") from error
+    except Exception as error:
+        raise TransientError(f"vLLM failed: {describe(error.__cause__ or error)}") from error
 
 
 def _sampling_params(prompt: Encoded) -> SamplingParams:
