@@ -30,8 +30,15 @@ class Transcript(TypedDict):
     """A report shows these messages in place of the prompt."""
 
     messages: str
-    facts: list[str]
+    facts: NotRequired[dict[str, str]]
+    """Columns of numbers, and their units."""
+    flags: NotRequired[dict[str, list[str]]]
+    """By title: a column, and the value that raises the flag."""
+    response_title: NotRequired[str]
     asides: NotRequired[str]
+    """A record for each of the user's messages."""
+    aside_titles: NotRequired[dict[str, str]]
+    """Its fields that are shown."""
     rewards: NotRequired[str]
     memory: NotRequired[str]
 

@@ -18,13 +18,15 @@ class ReportOptions(Settings):
     """Folders or s3:// addresses. Later ones are compared with the first."""
     output: Name = "report.html"
     """The file to write."""
+    metric: Name | None = None
+    """The metric to draw and compare. Default: each run's headline."""
 
 
 def main(argv: list[str]) -> int:
     options = parse_flags(ReportOptions, argv, "evalfleet report", __doc__, short={"output": "-o"})
     if "://" in options.output:
         raise BadInput("--output: the report is written to a local file. Copy it from there.")
-    page, output = render_report(options.runs), user_path(options.output).absolute()
+    page, output = render_report(options.runs, options.metric), user_path(options.output).absolute()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")

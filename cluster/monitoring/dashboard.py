@@ -60,7 +60,10 @@ def _widths(count: int) -> Iterator[int]:
 
 def _draw(panel: Panel) -> timeseries.Panel | bargauge.Panel | stat.Panel:
     drawn = _blank(panel).title(panel.title).description(panel.about).datasource(_SOURCE)
-    drawn.unit(panel.unit).min(0)
+    drawn.unit(panel.unit)
+    # A score, which has no unit, may be negative.
+    if panel.unit != "none":
+        drawn.min(0)
     if panel.unit in ("percent", "percentunit"):
         drawn.max(100 if panel.unit == "percent" else 1)
     for name, (legend, expression) in zip(ascii_uppercase, panel.queries.items(), strict=False):

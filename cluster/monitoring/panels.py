@@ -43,7 +43,12 @@ _PROGRESS = [
         "numbers",
     ),
     Panel("Runs", "By status.", "short", {"{{status}}": "sum by (status) (evalfleet_runs)"}, "numbers"),
-    Panel("Running accuracy", "Of the samples graded so far.", "percentunit", {_RUN: _of_runs("accuracy")}),
+    Panel(
+        "Running score",
+        "Each run's headline metric, of the samples scored so far.",
+        "none",
+        {"{{metric}}: " + _RUN: 'evalfleet_run_metric{run=~"$run", headline="true"}'},
+    ),
     Panel(
         "Samples a second",
         "Over the whole cluster.",
@@ -51,10 +56,10 @@ _PROGRESS = [
         {"{{task}} {{status}}": per_second("ray_evalfleet_samples_total", "task, status")},
     ),
     Panel(
-        "Sessions an hour",
-        "Conversation runs only.",
+        "Samples an hour",
+        "For each run. In a conversation run, a sample is a session.",
         "short",
-        {_RUN: _of_runs("samples_per_hour", 'task="collab"')},
+        {_RUN: _of_runs("samples_per_hour")},
     ),
     Panel(
         "Sample latency",

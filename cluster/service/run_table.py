@@ -6,7 +6,7 @@ from cluster.terminal.summary_text import table
 from deployments.api.queue.adoption import unrecorded_runs
 from deployments.api.queue.catalogue import Catalogue, RunRecord
 from deployments.api.queue.endings import ending_in
-from deployments.api.queue.snapshots import Snapshots
+from deployments.api.queue.snapshots import Snapshot, Snapshots
 from evalfleet.analysis.figures import dollars, figure
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
@@ -30,14 +30,19 @@ def run_lines(results: Folder, announced: Iterable[str], *, is_served: bool) -> 
             (snapshot := snapshots.of(record)).model or "-",
             record.status,
             f"{snapshot.progress.done:,}/{snapshot.total:,}" if snapshot.total else "-",
-            figure(snapshot.accuracy, ".3f"),
+            _score(snapshot),
             dollars(snapshot.cost_usd),
         )
         for record in shown
     ]
-    titles = ("run", "task", "model", "status", "done", "accuracy", "cost")
+    titles = ("run", "task", "model", "status", "done", "score", "cost")
     more = [f"and {len(records) - len(shown):,} that ended earlier"] * (len(records) > len(shown))
     return table([titles, *rows], text_columns=4) + more if rows else []
+
+
+def _score(snapshot: Snapshot) -> str:
+    name = snapshot.headline
+    return f"{name} " * (name != "accuracy") + figure(snapshot.values.get(name))
 
 
 def _as_it_is(catalogue: Catalogue, record: RunRecord) -> RunRecord:

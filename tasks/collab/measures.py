@@ -41,8 +41,20 @@ VIEWS: Views = {
     },
     "transcript": {
         "messages": "messages",
-        "facts": ["end_reason", "turns", "enforcements", "user_tokens", "dropped_turns"],
+        "facts": {
+            "turns": "turns",
+            "enforcements": "enforcements",
+            "user_tokens": "user tokens",
+            "dropped_turns": "turns dropped to fit the context",
+        },
+        "flags": {"Out of turns": ["end_reason", "max_turns"]},
+        "response_title": "The user's final draft",
         "asides": "user_turns",
+        "aside_titles": {
+            "enforce_preferences": "enforces a preference",
+            "reasoning": "Reasoning",
+            "draft_answer": "Draft",
+        },
         "rewards": "rewards",
         "memory": "memory",
     },

@@ -41,6 +41,11 @@ class RunMetrics(Collector):
         samples = GaugeMetricFamily(
             "evalfleet_run_samples", "Samples stored.", labels=[*_RUN_LABELS, "status"]
         )
+        scores = GaugeMetricFamily(
+            "evalfleet_run_metric",
+            "Each metric of the samples scored so far.",
+            labels=[*_RUN_LABELS, "metric", "headline"],
+        )
         gauges = {
             name: GaugeMetricFamily(f"evalfleet_run_{name}", about, labels=_RUN_LABELS)
             for name, about in _GAUGES.items()
@@ -57,10 +62,12 @@ class RunMetrics(Collector):
                 "error": progress.errors,
             }.items():
                 samples.add_metric([*labels, status], count)
+            for name, score in snapshot.values.items():
+                scores.add_metric([*labels, printable(name), str(name == snapshot.headline).lower()], score)
             for name, value in _values(record, snapshot).items():
                 if value is not None:
                     gauges[name].add_metric(labels, value)
-        yield from (runs, samples, *gauges.values())
+        yield from (runs, samples, scores, *gauges.values())
 
 
 def _shown(records: list[RunRecord]) -> list[RunRecord]:

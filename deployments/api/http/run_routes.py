@@ -123,7 +123,7 @@ def _add_results(router: APIRouter, service: Service) -> None:
         served = served_run(record, service.snapshots.of(record))
         if served.total is None:
             raise Refused(409, f"This run is {record.status}, and has stored nothing to report.")
-        return HTMLResponse(render_report([service.catalogue.location_of(record)], served))
+        return HTMLResponse(render_report([service.catalogue.location_of(record)], served=served))
 
     @router.get(
         "/{id}/samples", response_model=SamplePage, responses=answers_in(PARQUET) | may_refuse(404, 409)

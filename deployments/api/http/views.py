@@ -22,7 +22,11 @@ class RunProgress(_View):
     ungraded: int
     errors: int
     accuracy: float | None
-    """Of the samples scored so far."""
+    """Of the samples scored so far. Null for a task with no right and wrong."""
+    headline: str
+    """The name of the run's main metric."""
+    metrics: dict[str, float]
+    """By name. Until the run has ended, only means and ratios of scores."""
     elapsed_s: float
     cost_usd: float | None
 
@@ -93,7 +97,8 @@ def served_run(record: RunRecord, snapshot: Snapshot) -> ServedRun:
         has_log=bool(record.jobs),
         done=snapshot.progress.done,
         total=snapshot.total,
-        score=snapshot.final_score or {"value": snapshot.accuracy, "low": None, "high": None},
+        metric=snapshot.headline,
+        score=snapshot.metrics.get(snapshot.headline, {"value": None}),
     )
 
 
@@ -112,6 +117,8 @@ def run_entry(record: RunRecord, snapshot: Snapshot, location: str) -> RunEntry:
             ungraded=progress.ungraded,
             errors=progress.errors,
             accuracy=snapshot.accuracy,
+            headline=snapshot.headline,
+            metrics=snapshot.values,
             elapsed_s=progress.elapsed_s,
             cost_usd=snapshot.cost_usd,
         ),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployments.api.queue.catalogue import Catalogue, RunRecord
+from evalfleet.analysis import measures
+from evalfleet.analysis.stats import Estimate
 from evalfleet.errors import BadInput
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
@@ -20,11 +22,17 @@ class Snapshot:
     total: int | None = None
     budget_usd: float | None = None
     progress: Progress = field(default_factory=Progress)
-    final_score: dict[str, float | None] | None = None
+    headline: str = "accuracy"
+    metrics: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """As in a summary. A live run has no intervals, and only the metrics that its totals give."""
 
     @property
     def accuracy(self) -> float | None:
-        return self.progress.correct / self.progress.ok if self.progress.ok else None
+        return self.values.get("accuracy")
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: value for name, each in self.metrics.items() if (value := each["value"]) is not None}
 
     @property
     def cost_usd(self) -> float | None:
@@ -36,12 +44,15 @@ def read_snapshot(folder: Folder) -> Snapshot:
     spec = layout.read_spec(folder)
     if spec is None:
         return Snapshot()
+    progress, summary = layout.read_progress(folder), final_summary(folder)
+    live = {name: Estimate(value)._asdict() for name, value in measures.running(spec, progress).items()}
     return Snapshot(
         model=spec.models.get("model", {}).get("name"),
         total=spec.total,
         budget_usd=spec.options.get("max_cost"),
-        progress=layout.read_progress(folder),
-        final_score=final_summary(folder).get("metrics", {}).get("accuracy"),
+        progress=progress,
+        headline=summary.get("headline") or next(iter(live), "accuracy"),
+        metrics=summary.get("metrics") or live,
     )
 
 

@@ -12,10 +12,10 @@ import jinja2
 
 from evalfleet import __version__
 from evalfleet.analysis import figures
-from evalfleet.analysis.contenders import contenders_of, run_labels
-from evalfleet.analysis.report import prose, sections
+from evalfleet.analysis.contenders import run_labels
+from evalfleet.analysis.report import prose, scores, sections
 from evalfleet.analysis.report.browser import browser_data
-from evalfleet.analysis.rows import Rows
+from evalfleet.analysis.report.plots import form_of
 from evalfleet.analysis.runs import Location, StoredRun
 
 
@@ -32,37 +32,42 @@ class ServedRun:
     has_log: bool
     done: int
     total: int | None
-    score: dict[str, float | None] | None
-    """A summary's `metrics.accuracy`."""
+    metric: str
+    score: dict[str, float | None]
+    """That metric's entry in a summary."""
 
 
-def render_report(locations: Sequence[Location], served: ServedRun | None = None) -> str:
+def render_report(
+    locations: Sequence[Location], metric: str | None = None, served: ServedRun | None = None
+) -> str:
     runs = [StoredRun.open(location) for location in locations]
-    loaded = [run.load() for run in runs]
-    by_run = contenders_of(runs, [Rows(samples) for _, samples in loaded])
-    contenders = [contender for own in by_run for contender in own]
-    summaries = dict(zip(run_labels(runs), (summary for summary, _ in loaded), strict=True))
-    if served and served.status != "complete":
-        ending = {"status": served.status, "cause": served.cause}
-        summaries = {label: summary | ending for label, summary in summaries.items()}
-    comparisons, refusals = sections.comparisons(by_run)
+    series = scores.series_of(runs, metric)
+    own_summaries = {id(each.contender.run): each.summary for each in series}.values()
+    ending = (
+        {"status": served.status, "cause": served.cause} if served and served.status != "complete" else {}
+    )
+    for summary in own_summaries:
+        summary |= ending
+    comparisons, refusals = scores.comparisons(series, metric)
+    metrics, facts = sections.run_tables(series)
     return _render(
         "report.html",
         script=_asset("browser.js"),
         tasks=list(dict.fromkeys(run.spec.task for run in runs)),
         served=served,
         runs=runs,
-        summaries=summaries,
-        contenders=contenders,
-        scores=sections.scores(contenders),
+        summaries=dict(zip(run_labels(runs), own_summaries, strict=True)),
+        series=series,
+        headlines=scores.headlines(series),
+        metrics=metrics,
         comparisons=comparisons,
         refusals=refusals,
-        breakdowns=sections.breakdowns(contenders),
-        conversations=sections.conversations(by_run, list(summaries.values())),
-        distributions=list(sections.distributions(contenders)),
-        facts=sections.facts(list(summaries.values())),
+        breakdowns=scores.breakdowns(series),
+        facets=sections.facets(series),
+        distributions=list(sections.distributions(series)),
+        facts=facts,
         settings=sections.settings(runs),
-        data=browser_data(contenders),
+        data=browser_data(series),
     )
 
 
@@ -99,7 +104,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["version"] = __version__
+    templates.globals |= {"version": __version__, "form_of": form_of}
     templates.filters |= {"figure": figures.figure, "count_of": figures.count_of, "p_text": figures.p_text}
     templates.filters |= {"prose": prose.prose, "date": prose.date}
     return templates

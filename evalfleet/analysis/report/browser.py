@@ -1,18 +1,21 @@
 """The samples, packed for browser.js. Each distinct text is stored once, and rows refer to it by number."""
 
 import json
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from evalfleet.analysis.contenders import Contender
 from evalfleet.analysis.report.prose import plain
+from evalfleet.analysis.report.scores import Series
 from evalfleet.analysis.rows import Rows, natural_order
+from evalfleet.views import Transcript
 
 _TEXTS = ("response", "thinking", "prediction", "grader_reason")
-_VALUES = ("prompt_tokens", "completion_tokens")
-_SESSION_VALUES = ("end_reason", "turns", "enforcements", "user_tokens", "dropped_turns", "rewards")
+_FACTS = {"prompt_tokens": "tokens in", "completion_tokens": "tokens out", "latency_s": "s"}
+_FLAGS = {"Cut off": ["finish_reason", "length"]}
 _LONGEST_MEMORY = 4000
 """A memory can repeat every earlier conversation, which would make the page grow with their square."""
 
@@ -22,43 +25,52 @@ class _Texts(dict[str, int]):
         return None if text is None else self.setdefault(text, len(self))
 
 
-def browser_data(contenders: Sequence[Contender]) -> str:
+def browser_data(series: Sequence[Series]) -> str:
     """JSON that is safe inside a script element."""
     texts = _Texts()
     samples: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for series, contender in enumerate(contenders):
-        rows = contender.rows
-        about = zip(
-            contender.pairing_keys(), _questions(contender, texts), _answers(rows, texts), strict=True
-        )
-        for key, question, answer in about:
+    for each in series:
+        keys, questions = each.contender.pairing_keys(), _questions(each.contender, texts)
+        for key, question, answer in zip(keys, questions, _answers(each, texts), strict=True):
             # Runs on other data may use the same ids.
             sample = samples.setdefault((key, question["input"], question["reference"]), question)
-            sample.setdefault("answers", [None] * len(contenders))[series] = answer
+            sample.setdefault("answers", [None] * len(series))[each.number] = answer
     data = {
-        "series": [contender.label for contender in contenders],
+        "series": [_legend(each) for each in series],
         "samples": sorted(samples.values(), key=lambda sample: natural_order(sample["title"])),
         "texts": list(texts),
     }
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
+def _legend(series: Series) -> dict[str, Any]:
+    """What the answers' lists of scores, facts and flags stand for."""
+    spec = series.contender.run.spec
+    transcript = spec.views.get("transcript", {})
+    return {
+        "label": series.contender.label,
+        "is_right_or_wrong": series.is_right_or_wrong,
+        "is_study": bool(series.contender.rows.study),
+        "scores": spec.scores,
+        "facts": transcript.get("facts", {}) | _FACTS,
+        "flags": _FLAGS | transcript.get("flags", {}),
+        "response_title": transcript.get("response_title", "Response"),
+    }
+
+
 def _questions(contender: Contender, texts: _Texts) -> list[dict[str, Any]]:
-    rows, spec = contender.rows, contender.run.spec
-    if rows.are_conversations:
-        tags = ["dataset", "profile_id", *(name for name in spec.breakdowns if name != "method")]
-        ids = [
-            f"{dataset}, profile {who}, session {index + 1}"
-            for dataset, who, index, _ in contender.pairing_keys()
+    rows, spec, keys = contender.rows, contender.run.spec, contender.pairing_keys()
+    if study := rows.study:
+        tags = [study["facet"], study["subject"], *(name for name in spec.breakdowns if name != study["arm"])]
+        titles = [
+            f"{facet}, {study['subject_noun']} {subject}, {study['step_noun']} {step + 1}"
+            for facet, subject, step, _ in keys
         ]
     else:
         tags = spec.breakdowns
-        ids = [
-            f"{name}, repeat {repeat}" if spec.repeats > 1 else name
-            for name, repeat in contender.pairing_keys()
-        ]
+        titles = [f"{name}, repeat {repeat}" if spec.repeats > 1 else name for name, repeat in keys]
     return _records(
-        title=ids,
+        title=titles,
         input=map(texts.number, rows["input"]),
         reference=map(texts.number, rows["reference"]),
         choices=rows["choices"],
@@ -70,20 +82,28 @@ def _label(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _answers(rows: Rows, texts: _Texts) -> list[dict[str, Any]]:
+def _answers(series: Series, texts: _Texts) -> list[dict[str, Any]]:
+    rows, legend = series.contender.rows, _legend(series)
+    transcript = series.contender.run.spec.views.get("transcript")
     verdicts = zip(rows["status"], rows["correct"], strict=True)
+    outcomes = {True: "right", False: "wrong", None: "scored"}
+    flagged = {title: rows[column] == value for title, (column, value) in legend["flags"].items()}
+    numbers = zip(*(rows[name] for name in (*legend["scores"], *legend["facts"])), strict=True)
     return _records(
         id=rows["sample_id"],
-        outcome=[
-            ("right" if correct else "wrong") if status == "ok" else status for status, correct in verdicts
-        ],
-        cut_off=[reason == "length" or None for reason in rows["finish_reason"]],
-        latency_s=[seconds and round(seconds, 3) for seconds in rows["latency_s"]],
+        outcome=[outcomes[correct] if status == "ok" else status for status, correct in verdicts],
+        merit=series.merits,
+        flags=[[title for title in flagged if flagged[title][at]] or None for at in range(len(rows))],
+        numbers=[[*map(_rounded, own)] for own in numbers],
         error=[texts.number(error and plain(error)) for error in rows["error"]],
-        **{name: rows[name] for name in _VALUES},
         **{name: [texts.number(text or None) for text in rows[name]] for name in _TEXTS},
-        **(_sessions(rows, texts) if rows.are_conversations else {"prompt": _prompts(rows, texts)}),
+        **(_transcripts(rows, transcript, texts) if transcript else {"prompt": _prompts(rows, texts)}),
     )
+
+
+def _rounded(value: Any) -> float | None:
+    """JSON has no NaN or infinity."""
+    return round(value, 4) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def _prompts(rows: Rows, texts: _Texts) -> list[list[int | None] | None]:
@@ -104,14 +124,24 @@ def _prompts(rows: Rows, texts: _Texts) -> list[list[int | None] | None]:
     ]
 
 
-def _sessions(rows: Rows, texts: _Texts) -> dict[str, Any]:
+def _transcripts(rows: Rows, view: Transcript, texts: _Texts) -> dict[str, Any]:
+    def shown(messages: Any, asides: Any, rewards: Any) -> Iterator[dict[str, Any]]:
+        turn = -1
+        for message in messages:
+            packed = {name: value for name, value in message.items() if value}
+            packed["content"] = texts.number(message["content"] or "")
+            if message["role"] == "user":
+                turn += 1
+                aside = asides[turn] if turn < len(asides or ()) else {}
+                titles = view.get("aside_titles", {}).items()
+                packed["asides"] = [(title, aside[name]) for name, title in titles if aside.get(name)]
+                packed["reward"] = next((each for each in rewards or () if each["turn"] == turn), None)
+            yield packed
+
+    columns = (rows[name] for name in (view["messages"], view.get("asides", ""), view.get("rewards", "")))
     return {
-        **{name: rows[name] for name in (*_SESSION_VALUES, "user_turns")},
-        "messages": [
-            messages and [(message["role"], texts.number(message["content"])) for message in messages]
-            for messages in rows["messages"]
-        ],
-        "memory": [texts.number(_shortened(memory)) for memory in rows["memory"]],
+        "messages": [own[0] and list(shown(*own)) for own in zip(*columns, strict=True)],
+        "memory": [texts.number(_shortened(memory)) for memory in rows[view.get("memory", "")]],
     }
 
 

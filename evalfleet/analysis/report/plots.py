@@ -50,6 +50,10 @@ class Axis:
 SHARES = Axis([0, 0.25, 0.5, 0.75, 1], ".0%", 0, 1)
 
 
+def form_of(is_share: bool) -> str:
+    return ".1%" if is_share else ",.4g"
+
+
 @dataclass(frozen=True)
 class Dot:
     """A score with its interval."""
@@ -58,6 +62,19 @@ class Dot:
     series: int
     estimate: Estimate
     n: int
+
+
+@dataclass(frozen=True)
+class DotPlot:
+    axis: Axis
+    form: str
+    groups: dict[str, list[Dot]]
+
+    @classmethod
+    def of(cls, groups: dict[str, list[Dot]], form: str) -> "DotPlot":
+        ends = (end for dots in groups.values() for dot in dots for end in dot.estimate)
+        axis = Axis.covering(ends, ".0%", least_step=0.01) if form.endswith("%") else Axis.covering(ends)
+        return cls(axis, form, groups)
 
 
 @dataclass(frozen=True)
@@ -110,7 +127,7 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
     outlines = {
         series: [
             (x.at(edge), y.down(height))
-            for edge, sides in zip(edges, pairwise([0, *heights, 0]), strict=True)
+            for edge, sides in zip(edges.tolist(), pairwise([0, *heights, 0]), strict=True)
             for height in sides
         ]
         for series, heights in shares.items()
@@ -121,10 +138,14 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
 
 
 def curves(
-    title: str, form: str, points: Mapping[int, Mapping[int, Estimate]], labels: Mapping[int, str]
+    title: str,
+    x_title: str,
+    form: str,
+    points: Mapping[int, Mapping[int, Estimate]],
+    labels: Mapping[int, str],
 ) -> Plot:
-    """Estimates by session, with their intervals as bands."""
-    last = max(session for own in points.values() for session in own)
+    """Estimates by step, with their intervals as bands."""
+    last = max(at for own in points.values() for at in own)
     step = int(Axis.covering([last], least_step=1).ticks[1])
     x = Axis(
         [*range(1, last + 1, step)] if step < 5 else [1, *range(step, last + 1, step)], "g", 0.7, last + 0.3
@@ -143,7 +164,7 @@ def curves(
     lines = []
     for series, own in points.items():
         hints = (
-            f"{labels[series]}, session {at}: {figure(value, form)}"
+            f"{labels[series]}, {x_title} {at}: {figure(value, form)}"
             for at, (value, _, _) in own.items()
             if value is not None
         )
@@ -152,7 +173,7 @@ def curves(
             for point, hint in zip(values[series], hints, strict=True)
         ]
         lines.append(Line(series, _strokes(series, values), _path(lows[series] + highs[series][::-1]), marks))
-    return Plot(title, "session", x, y, lines, {series: labels[series] for series in points})
+    return Plot(title, x_title, x, y, lines, {series: labels[series] for series in points})
 
 
 def _strokes(series: int, lines: Mapping[int, list[Point]]) -> list[tuple[str, Tie]]:

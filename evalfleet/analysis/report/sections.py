@@ -1,139 +1,69 @@
-"""What each section of the report shows. A contender's position is its series, and so its colour."""
+"""The report's curves, histograms and tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evalfleet.analysis.compare import Comparison, compare_all, matchups
-from evalfleet.analysis.contenders import Contender
-from evalfleet.analysis.figures import CONVERSATION_METRICS, MISSING, dollars, figure, setting_text
-from evalfleet.analysis.report.plots import Axis, Dot, Plot, curves, histogram
-from evalfleet.analysis.rows import natural_order
+from evalfleet.analysis import measures
+from evalfleet.analysis.figures import MISSING, dollars, figure, setting_text
+from evalfleet.analysis.report.plots import Plot, curves, histogram
+from evalfleet.analysis.report.scores import Series, estimate_in
 from evalfleet.analysis.runs import StoredRun
-from evalfleet.analysis.stats import Estimate
-from evalfleet.analysis.summary import Summary, accuracy, breakdown
-from evalfleet.errors import BadInput
+from evalfleet.analysis.summary import Summary
+from evalfleet.views import Study
 
-ByRun = Sequence[Sequence[Contender]]
-Table = dict[str, list[tuple[str, str]]]
-"""By row title: each column's figure, and a remark on it."""
-
-_METRIC_TITLES = {
-    "invalid": "No answer found",
-    "truncated": "Cut off by the token limit",
-    "majority_vote": "Majority vote",
-}
+Cell = tuple[str, str]
+"""A figure, and a remark on it."""
+Table = dict[str, list[Cell]]
+"""By row title."""
 
 
 @dataclass(frozen=True)
-class DotPlot:
-    axis: Axis
-    groups: dict[str, list[Dot]]
-
-    @classmethod
-    def of(cls, groups: dict[str, list[Dot]]) -> "DotPlot":
-        highs = (dot.estimate.high for dots in groups.values() for dot in dots)
-        return cls(Axis.covering(highs, ".0%", least_step=0.01), groups)
-
-
-@dataclass(frozen=True)
-class ComparisonView:
-    result: Comparison
-    first: int
-    second: int
-    axis: Axis
-    is_corrected: bool
-
-    @property
-    def both_right(self) -> int:
-        return round(self.result.first_accuracy * self.result.n) - self.result.lost
-
-
-@dataclass(frozen=True)
-class DatasetView:
-    columns: dict[int, str]
+class FacetView:
+    study: Study
+    columns: list[str]
     table: Table
     curves: list[Plot]
 
 
-def scores(contenders: Sequence[Contender]) -> DotPlot:
-    scored = [contender.rows.scored for contender in contenders]
-    dots = [Dot(contenders[at].label, at, accuracy(rows), len(rows)) for at, rows in enumerate(scored)]
-    return DotPlot.of({"": dots})
-
-
-def comparisons(by_run: ByRun) -> tuple[list[ComparisonView], list[str]]:
-    """Within each task. Runs that cannot be compared still get their report, with the reason."""
-    series = _series(by_run)
-    views, refusals = [], []
-    for task in dict.fromkeys(own[0].run.spec.task for own in by_run):
-        runs = [own for own in by_run if own[0].run.spec.task == task]
-        if sum(map(len, runs)) == 1:
-            continue
-        matches = matchups(runs)
-        try:
-            results = compare_all(matches)
-        except BadInput as refusal:
-            refusals.append(str(refusal))
-            continue
-        axis = Axis.covering((100 * end for result in results for end in (result.low, result.high)), "+g")
-        views += [
-            ComparisonView(result, series[first], series[second], axis, is_corrected=len(results) > 1)
-            for (first, second), result in zip(matches, results, strict=True)
-        ]
-    return views, refusals
-
-
-def breakdowns(contenders: Sequence[Contender]) -> dict[str, DotPlot]:
-    """Conversations have a section of their own for methods and datasets."""
-    found: dict[str, dict[str, list[Dot]]] = {}
-    for series, contender in enumerate(contenders):
-        for name in contender.run.spec.breakdowns:
-            if not (contender.method and name in ("method", "dataset")):
-                for label, (n, estimate) in breakdown(contender.rows.scored, name).items():
-                    dot = Dot(contender.label, series, estimate, n)
-                    found.setdefault(name, {}).setdefault(label, []).append(dot)
+def facets(series: Sequence[Series]) -> dict[str, FacetView]:
+    labels = {each.number: each.contender.label for each in series}
+    found: dict[str, tuple[Study, dict[int, Summary]]] = {}
+    for each in series:
+        if study := each.contender.rows.study:
+            for part in each.summary.get(study["name"], []):
+                if part[study["arm"]] == each.contender.method:
+                    found.setdefault(part[study["facet"]], (study, {}))[1][each.number] = part
     return {
-        name: DotPlot.of({label: groups[label] for label in sorted(groups, key=natural_order)})
-        for name, groups in found.items()
-    }
-
-
-def conversations(by_run: ByRun, summaries: Sequence[Summary]) -> dict[str, DatasetView]:
-    series = _series(by_run)
-    labels = {at: contender.label for contender, at in series.items()}
-    datasets: dict[str, dict[int, Summary]] = {}
-    for own, summary in zip(by_run, summaries, strict=True):
-        for contender in own:
-            for part in summary.get("conversations", []):
-                if part["method"] == contender.method:
-                    datasets.setdefault(part["dataset"], {})[series[contender]] = part
-    return {
-        dataset: DatasetView(
-            {at: labels[at] for at in parts}, _method_table(parts), list(_curves(parts, labels))
+        facet: FacetView(
+            study,
+            [labels[at] for at in parts],
+            _table(_arm_facts(study, part) for part in parts.values()),
+            [_curves(study, name, parts, labels) for name in study["curves"]],
         )
-        for dataset, parts in datasets.items()
+        for facet, (study, parts) in found.items()
     }
 
 
-def distributions(contenders: Sequence[Contender]) -> Iterator[Plot]:
-    labels = dict(enumerate(contender.label for contender in contenders))
+def distributions(series: Sequence[Series]) -> Iterator[Plot]:
+    labels = {each.number: each.contender.label for each in series}
     for title, unit, name in (
         ("Length", "output tokens", "completion_tokens"),
         ("Latency", "seconds", "latency_s"),
     ):
-        columns = (contender.rows.numbers(name) for contender in contenders)
-        if values := {at: known for at, own in enumerate(columns) if len(known := own[np.isfinite(own)])}:
+        columns = (each.contender.rows.numbers(name) for each in series)
+        values = {at: known for at, own in enumerate(columns) if len(known := own[np.isfinite(own)])}
+        # Likelihoods have no output.
+        if any(own.any() for own in values.values()):
             yield histogram(title, unit, values, labels)
 
 
-def facts(summaries: Sequence[Summary]) -> Table:
-    """A column for each run."""
-    columns = [dict(_run_facts(summary)) for summary in summaries]
-    titles = dict.fromkeys(title for column in columns for title in column)
-    return {title: [column.get(title, (MISSING, "")) for column in columns] for title in titles}
+def run_tables(series: Sequence[Series]) -> tuple[Table, Table]:
+    """The tasks' further metrics, and all other facts, with a column for each run."""
+    runs = {id(each.contender.run): each for each in series}.values()
+    return _table(_metric_facts(run, of_the_task=True) for run in runs), _table(map(_run_facts, runs))
 
 
 def settings(runs: Sequence[StoredRun]) -> tuple[Table, Table]:
@@ -141,59 +71,57 @@ def settings(runs: Sequence[StoredRun]) -> tuple[Table, Table]:
     columns = [
         run.settings() | {f"{name} version": v for name, v in run.spec.versions.items()} for run in runs
     ]
-    names = dict.fromkeys(name for column in columns for name in column)
-    rows = {name: [(setting_text(column.get(name)), "") for column in columns] for name in names}
+    rows = _table(((name, (setting_text(value), "")) for name, value in own.items()) for own in columns)
     differing = {name: cells for name, cells in rows.items() if len(set(cells)) > 1}
     return differing, {name: cells[:1] for name, cells in rows.items() if name not in differing}
 
 
-def _series(by_run: ByRun) -> dict[Contender, int]:
-    return {contender: at for at, contender in enumerate(contender for own in by_run for contender in own)}
+def _table(facts: Iterable[Iterable[tuple[str, Cell]]]) -> Table:
+    columns = [dict(own) for own in facts]
+    titles = dict.fromkeys(title for column in columns for title in column)
+    return {title: [column.get(title, (MISSING, "")) for column in columns] for title in titles}
 
 
-def _cell(estimate: Mapping[str, Any], form: str) -> tuple[str, str]:
-    value, low, high = (figure(estimate[name], form) for name in Estimate._fields)
-    return value, "" if estimate["low"] is None else f"{low} to {high}"
+def _cell(stored: Mapping[str, Any], form: str) -> Cell:
+    value, low, high = (figure(end, form) for end in estimate_in(stored))
+    return value, "" if stored["low"] is None else f"{low} to {high}"
 
 
-def _form(name: str) -> str:
-    """Shares are percentages on the page."""
-    form = CONVERSATION_METRICS[name][1]
-    return form.replace(".3f", ".1%") if name.startswith(("success", "timeout")) else form
+def _arm_facts(study: Study, part: Summary) -> Iterator[tuple[str, Cell]]:
+    for name, (title, _, form) in study["table"].items():
+        if part["metrics"].get(name, {}).get("value") is not None:
+            yield title, _cell(part["metrics"][name], form)
+    steps, subjects = f"{study['step_noun']}s", f"{study['subject_noun']}s"
+    yield f"{steps.capitalize()} scored", (f"{part['n']:,}", f"{part[subjects]:,} {subjects}")
+    yield f"{steps.capitalize()} an hour", (figure(part[f"{steps}_per_hour"], ",.0f"), "")
+    yield "Cost", (dollars(part["cost_usd"]), "")
 
 
-def _method_table(parts: Mapping[int, Summary]) -> Table:
-    return {
-        **{
-            title: [_cell(part["metrics"][name], _form(name)) for part in parts.values()]
-            for name, (title, _) in CONVERSATION_METRICS.items()
-            if any(part["metrics"][name]["value"] is not None for part in parts.values())
-        },
-        "Sessions scored": [(f"{part['n']:,}", f"{part['profiles']:,} profiles") for part in parts.values()],
-        "Sessions an hour": [(figure(part["sessions_per_hour"], ",.0f"), "") for part in parts.values()],
-        "Cost": [(dollars(part["cost_usd"]), "") for part in parts.values()],
+def _curves(study: Study, name: str, parts: Mapping[int, Summary], labels: Mapping[int, str]) -> Plot:
+    (title, _, form), noun = study["table"][name], study["step_noun"]
+    points = {
+        series: {each[study["step"]] + 1: estimate_in(each["metrics"][name]) for each in part[f"{noun}s"]}
+        for series, part in parts.items()
     }
+    return curves(title, noun, form, points, labels)
 
 
-def _curves(parts: Mapping[int, Summary], labels: Mapping[int, str]) -> Iterator[Plot]:
-    for name in ("success_rate", "user_tokens", "enforcements"):
-        points = {
-            series: {
-                each["session_index"] + 1: Estimate(**each["metrics"][name]) for each in part["sessions"]
-            }
-            for series, part in parts.items()
-        }
-        yield curves(CONVERSATION_METRICS[name][0], _form(name), points, labels)
+def _metric_facts(run: Series, *, of_the_task: bool) -> Iterator[tuple[str, Cell]]:
+    spec = run.contender.run.spec
+    own = measures.own_metrics(spec)
+    for name, metric in measures.metrics_of(spec).items():
+        stored = run.summary["metrics"].get(name, {})
+        if metric != run.metric and (name in own) == of_the_task and stored.get("value") is not None:
+            yield run.title_of(metric), _cell(stored, run.form_of(metric))
 
 
-def _run_facts(summary: Summary) -> Iterator[tuple[str, tuple[str, str]]]:
+def _run_facts(run: Series) -> Iterator[tuple[str, Cell]]:
+    summary = run.summary
     yield "Model", (setting_text(summary["model"]), "")
     yield "Status", (summary["status"], f"{summary['n']:,} of {summary['total']:,} scored")
     yield "Errors", (f"{summary['errors']:,}", "")
     yield "Ungraded", (f"{summary['ungraded']:,}", "")
-    for name, estimate in summary["metrics"].items():
-        if name != "accuracy" and estimate["value"] is not None:
-            yield _METRIC_TITLES.get(name, name), _cell(estimate, ".1%")
+    yield from _metric_facts(run, of_the_task=False)
     speed = figure(summary["output_tokens_per_s"], ",.0f")
     yield "Time", (f"{summary['latency_s']:,.1f} s", f"{speed} output tokens a second")
     for role, usage in summary["usage"].items():

@@ -143,7 +143,7 @@ def test_the_figures_are_those_of_the_run(scraped):
     assert total('ray_evalfleet_engine_tokens_total{kind="completion"}') == [480]
     assert total('ray_evalfleet_judge_requests_total{model="gpt-5-nano"}') == [judge.counts["requests"]]
     assert prometheus.now(shown("Progress")) == [1]
-    assert prometheus.now(shown("Running accuracy")) == [0.75]
+    assert prometheus.now(shown("Running score")) == [0.75]
     assert prometheus.ever(shown("Prefix-cache hits"))[-1] == pytest.approx(0.8)
     assert max(prometheus.ever(shown("Replicas"))) == 1
 

@@ -1,15 +1,15 @@
 // The sample browser. Stored text only ever becomes text nodes: nothing here parses it as HTML.
 const { series, samples, texts } = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 50;
-const MARKS = { right: "✓", wrong: "✗", error: "!", ungraded: "?" };
+const MARKS = { right: "✓", wrong: "✗", error: "!", ungraded: "?", scored: "•" };
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
 
 // What the address asks for. Only `show` sets it.
 let view;
 
 const byId = (id) => document.getElementById(id);
-const text = (number) => texts[number] ?? "";
-const count = (number) => number.toLocaleString("en");
+const text = (stored) => (typeof stored === "string" ? stored : (texts[stored] ?? ""));
+const count = (number) => number.toLocaleString("en", { maximumFractionDigits: 4 });
 const letter = (at) => (at < 26 ? "" : letter(Math.floor(at / 26) - 1)) + String.fromCharCode(65 + (at % 26));
 const shown = () => [view.first, view.second].filter((index) => index !== null);
 const answersTo = (sample) => shown().map((index) => sample.answers[index]);
@@ -66,7 +66,9 @@ function show() {
     link.hash = link.hash.split("?")[0] + (query.size ? `?${query}` : "");
   }
   const exact = samplesNamed(search.trim());
-  showFilters([...new Set([...exact, ...samples])].filter(matches), query.get("filter"));
+  const merit = (sample) => sample.answers[first]?.merit ?? Number.MAX_VALUE;
+  const ordered = query.has("order") ? samples.toSorted((one, other) => merit(one) - merit(other)) : samples;
+  showFilters([...new Set([...exact, ...ordered])].filter(matches), query.get("filter"));
   const id = query.get("sample");
   select(id === null ? view.found[0] : samplesNamed(id)[query.get("nth") ?? 0], id);
 }
@@ -79,27 +81,36 @@ function samplesNamed(id) {
 
 function filters() {
   const any = (test) => (answers) => answers.some((answer) => answer && test(answer));
-  const are = (...outcomes) => (answers) => outcomes.every((outcome, at) => answers[at]?.outcome === outcome);
-  const verdicts =
-    view.second === null
-      ? [
-          ["right", "Right", are("right")],
-          ["wrong", "Wrong", are("wrong")],
-        ]
-      : [
-          ["lost", `Only ${series[view.first]} right`, are("right", "wrong")],
-          ["won", `Only ${series[view.second]} right`, are("wrong", "right")],
-          ["both-right", "Right in both", are("right", "right")],
-          ["both-wrong", "Wrong in both", are("wrong", "wrong")],
-        ];
+  const ends = (outcome) => any((answer) => answer.outcome === outcome);
+  // A comparison with a merit that is undefined is false.
+  const merits = (test) => (answers) => test(...answers.map((answer) => answer?.merit));
+  const [first, second] = shown().map((index) => series[index]);
+  const isRightOrWrong = first.is_right_or_wrong && second?.is_right_or_wrong;
+  const better = ({ label }) => (isRightOrWrong ? `Only ${label} right` : `${label} better`);
+  const ties = isRightOrWrong
+    ? [
+        ["both-right", "Right in both", merits((one, other) => one + other === 2)],
+        ["both-wrong", "Wrong in both", merits((one, other) => one + other === 0)],
+      ]
+    : [["tied", "Tied", merits((one, other) => one - other === 0)]];
+  const verdicts = second
+    ? [
+        ["lost", better(first), merits((one, other) => one > other)],
+        ["won", better(second), merits((one, other) => one < other)],
+        ...ties,
+      ]
+    : [
+        ["right", "Right", ends("right")],
+        ["wrong", "Wrong", ends("wrong")],
+      ];
+  const flags = Object.keys({ ...first.flags, ...second?.flags });
   return [
     ["all", "All", () => true],
     ...verdicts,
     ["invalid", "No answer", any((answer) => answer.outcome === "wrong" && answer.prediction === undefined)],
-    ["truncated", "Cut off", any((answer) => answer.cut_off)],
-    ["timeout", "Out of turns", any((answer) => answer.end_reason === "max_turns")],
-    ["error", "Errors", any((answer) => answer.outcome === "error")],
-    ["ungraded", "Ungraded", any((answer) => answer.outcome === "ungraded")],
+    ...flags.map((flag) => [flag.toLowerCase().replaceAll(" ", "-"), flag, any((answer) => answer.flags?.includes(flag))]),
+    ["error", "Errors", ends("error")],
+    ["ungraded", "Ungraded", ends("ungraded")],
   ];
 }
 
@@ -108,14 +119,16 @@ function matches(sample) {
   if (!answers.length) return false;
   for (const [name, value] of view.tags) if (sample.tags[name] !== value) return false;
   if (!view.pattern) return true;
-  const stored = (answer) => [answer.response, answer.thinking, answer.prediction, answer.grader_reason, answer.error];
-  const searched = (answer) => [
-    answer.id,
-    ...[...stored(answer), answer.memory, ...(answer.messages ?? []).map(([, content]) => content)].map(text),
-    ...(answer.user_turns ?? []).flatMap((turn) => [turn.reasoning, turn.draft_answer]),
+  const said = ({ content, asides = [] }) => [
+    content,
+    ...asides.map(([, aside]) => aside),
   ];
-  const asked = [sample.title, text(sample.input), text(sample.reference), ...(sample.choices ?? [])];
-  return [...asked, ...answers.flatMap(searched)].some((content) => content && view.pattern.test(content));
+  const searched = (answer) => [
+    ...[answer.id, answer.response, answer.thinking, answer.prediction, answer.grader_reason, answer.error, answer.memory],
+    ...(answer.messages ?? []).flatMap(said),
+  ];
+  const asked = [sample.title, sample.input, sample.reference, ...(sample.choices ?? [])];
+  return [...asked, ...answers.flatMap(searched)].some((content) => view.pattern.test(text(content)));
 }
 
 function showFilters(candidates, wanted) {
@@ -169,7 +182,8 @@ function goTo(sample, how) {
 
 function listItem(sample, isCurrent) {
   const marks = answersTo(sample).map((answer) => {
-    const mark = badge(MARKS[answer?.outcome] ?? "–", answer?.outcome);
+    const score = answer?.outcome === "scored" && answer.numbers[0]?.toPrecision(3);
+    const mark = badge(score || (MARKS[answer?.outcome] ?? "–"), answer?.outcome);
     mark.title = answer?.outcome ?? "missing";
     return mark;
   });
@@ -221,11 +235,10 @@ function parsed(content) {
 
 function sampleView(sample) {
   const tags = Object.entries(sample.tags).map(([name, value]) => badge(`${name}: ${value}`));
-  const isSession = sample.answers.some((answer) => answer?.messages);
   return element(
     "div",
     "",
-    element("h3", "", isSession ? sample.title : [`Sample ${sample.title}`, ...tags]),
+    element("h3", "", series[view.first].is_study ? sample.title : [`Sample ${sample.title}`, ...tags]),
     field("Question", text(sample.input)),
     field("Choices", sample.choices?.map((choice, at) => `${letter(at)}. ${choice}`).join("\n")),
     field("Reference", text(sample.reference)),
@@ -234,60 +247,46 @@ function sampleView(sample) {
 }
 
 function answerView(index, answer) {
-  const name = element("span", `key series-${index % 8}`, series[index]);
+  const legend = series[index];
+  const name = element("span", `key series-${index % 8}`, legend.label);
   if (!answer) return element("section", "", element("h3", "", name, badge("not in this run")));
-  const badges = [
-    badge(answer.outcome, answer.outcome),
-    answer.cut_off && badge("cut off", "warning"),
-    answer.end_reason === "max_turns" && badge("out of turns", "warning"),
-  ];
+  const flags = (answer.flags ?? []).map((flag) => badge(flag.toLowerCase(), "warning"));
   const response = text(answer.response).trim() || (answer.outcome !== "error" && "(empty)");
   return element(
     "section",
     "",
-    element("h3", "", name, badges),
-    element("small", "", measures(answer)),
+    element("h3", "", name, badge(answer.outcome, answer.outcome), flags),
+    element("small", "", numbers(legend, answer)),
     field("Error", text(answer.error), "well"),
     field("Answer as read", text(answer.prediction)),
     field("Grader's reason", text(answer.grader_reason)),
     text(answer.thinking) && folded("Thinking", passage(text(answer.thinking), "well")),
-    field(answer.messages ? "The user's final draft" : "Response", response, "well"),
-    answer.messages && [element("h4", "", "Conversation"), ...conversation(answer)],
+    field(legend.response_title, response, "well"),
+    answer.messages && [element("h4", "", "Conversation"), ...answer.messages.map(message)],
     answer.prompt && folded("Prompt", promptView(answer.prompt.map(text).join(""))),
     text(answer.memory) && folded("Memory afterwards", passage(text(answer.memory), "well")),
   );
 }
 
-function measures(answer) {
-  return [
-    [answer.turns, "turns"],
-    [answer.enforcements, "enforcements"],
-    [answer.user_tokens, "user tokens"],
-    [answer.dropped_turns || undefined, "turns dropped to fit the context"],
-    [answer.prompt_tokens, "tokens in"],
-    [answer.completion_tokens, "tokens out"],
-    [answer.latency_s, "s"],
-  ]
-    .filter(([value]) => value !== undefined)
-    .map(([value, unit]) => `${count(value)} ${value === 1 ? unit.replace(/\Bs\b/, "") : unit}`)
+function numbers({ scores, facts }, answer) {
+  const counted = (unit) => (value) => value && `${count(value)} ${value === 1 ? unit.replace(/\Bs\b/, "") : unit}`;
+  const words = [...scores.map((name) => (value) => `${name} ${count(value)}`), ...Object.values(facts).map(counted)];
+  return answer.numbers
+    .map((value, at) => value !== null && words[at](value))
+    .filter(Boolean)
     .join(" · ");
 }
 
-function message(role, content, badges = [], extra = null) {
-  const heading = element("small", "", role, badges);
-  return element("div", role === "user" ? "message user" : "message", heading, passage(content), extra);
-}
-
-function conversation(answer) {
-  let turn = -1;
-  return answer.messages.map(([role, content]) => {
-    if (role !== "user") return message(role, text(content));
-    const hidden = answer.user_turns?.[++turn];
-    const reward = answer.rewards?.find((each) => each.turn === turn);
-    const badges = [hidden?.enforce_preferences && badge("enforces a preference", "warning"), rewardBadge(reward)];
-    const thoughts = hidden && [field("Reasoning", hidden.reasoning), field("Draft", hidden.draft_answer)];
-    return message(role, text(content), badges, thoughts && folded("Hidden from the agent", thoughts));
-  });
+function message({ role, content, asides = [], reward }) {
+  const badges = asides.filter(([, aside]) => aside === true).map(([title]) => badge(title, "warning"));
+  const hidden = asides.filter(([, aside]) => aside !== true).map(([title, aside]) => field(title, String(aside)));
+  return element(
+    "div",
+    role === "user" ? "message user" : "message",
+    element("small", "", String(role), badges, rewardBadge(reward)),
+    passage(text(content)),
+    hidden.length > 0 && folded("Hidden from the agent", hidden),
+  );
 }
 
 function rewardBadge(reward) {
@@ -302,7 +301,7 @@ function rewardBadge(reward) {
 function promptView(prompt) {
   const turns = parsed(prompt);
   const isChat = Array.isArray(turns) && turns.length && turns.every((turn) => typeof turn?.content === "string");
-  return isChat ? turns.map((turn) => message(String(turn.role), turn.content)) : passage(prompt, "well");
+  return isChat ? turns.map(({ role, content }) => message({ role, content })) : passage(prompt, "well");
 }
 
 // The controls
@@ -330,9 +329,10 @@ function addTagPickers() {
 }
 
 addTagPickers();
+if (!series.every((each) => each.is_right_or_wrong)) addPicker("order", "Order", [["", "In order"], ["worst", "Worst first"]]);
 if (series.length > 1) {
-  addPicker("first", "Show", [...series.entries()]);
-  addPicker("second", "Beside", [["none", "alone"], ...series.map((label, at) => [at, `beside ${label}`])]);
+  addPicker("first", "Show", series.map(({ label }, at) => [at, label]));
+  addPicker("second", "Beside", [["none", "alone"], ...series.map(({ label }, at) => [at, `beside ${label}`])]);
 }
 // Back undoes a whole search, not one letter of it.
 byId("search").oninput = ({ target }) => go({ search: target.value }, { replace: history.state?.changed === "search" });

@@ -8,11 +8,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from deployments.api.http.metrics import ENDED_RUNS_SHOWN
+from evalfleet.metrics import Metric
 from evalfleet.store.folder import Folder
 from evalfleet.store.parts import PartSeries
 from evalfleet.store.schema import schema_with, to_table
 from evalfleet.store.spec import Progress, Usage
-from tests.support.stored_runs import answer
+from tests.support.stored_runs import answer, store_run
 
 
 def pages(api, path, kind, limit):
@@ -109,6 +110,7 @@ def test_metrics_follow_a_live_run(api):
         ("evalfleet_run_samples", "error"): 1,
         ("evalfleet_run_planned_samples", None): 10,
         ("evalfleet_run_accuracy", None): 0.75,
+        ("evalfleet_run_metric", None): 0.75,
         ("evalfleet_run_cost_usd", None): 0.25,
         ("evalfleet_run_committed_usd", None): 0.5,
         ("evalfleet_run_budget_usd", None): 2,
@@ -116,6 +118,32 @@ def test_metrics_follow_a_live_run(api):
         ("evalfleet_run_samples_per_hour", None): 3600,
     }
     assert series(api)[-1].labels == {"run": run_id, "task": "gsm8k", "model": 'a "b"'}
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_run_with_scores_and_no_right_or_wrong(api, has_ended):
+    run_id = api.start()
+    rows = [answer(at, False, f1=at / 2, loss=2.0) | {"correct": None} for at in range(2)]
+    store_run(
+        api.get(run_id)["location"],
+        rows,
+        status="complete" if has_ended else None,
+        progress=Progress(ok=2, totals={"f1": (0.5, 2), "loss": (4.0, 2)}),
+        scores=["f1", "loss"],
+        metrics=[Metric("loss", higher_is_better=False, headline=True)],
+    )
+    progress = api.get(run_id)["progress"]
+    assert (progress["accuracy"], progress["headline"]) == (None, "loss")
+    assert progress["metrics"].items() >= {"f1": 0.25, "loss": 2}.items()
+    gauges = {
+        (each.name, each.labels.get("metric"), each.labels.get("headline")): each.value
+        for each in series(api)
+    }
+    assert gauges["evalfleet_run_metric", "f1", "false"] == 0.25
+    assert gauges["evalfleet_run_metric", "loss", "true"] == 2
+    assert ("evalfleet_run_accuracy", None, None) not in gauges
+    assert "<b>2</b>" in api.http.get("/").text
+    assert api.http.get(f"/v1/runs/{run_id}/report").status_code == 200
 
 
 def test_labels_stay_bounded_as_runs_pile_up(api):

@@ -58,7 +58,7 @@ def test_failures_are_found_and_not_scored(visit, tmp_path):
     for name, sample in [
         ("wrong", "1"),
         ("invalid", "1"),
-        ("truncated", "1"),
+        ("cut-off", "1"),
         ("ungraded", "3"),
         ("error", "2"),
     ]:

@@ -1,0 +1,182 @@
+"""The report's scores, comparisons and breakdowns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from evalfleet.analysis import measures
+from evalfleet.analysis.compare import Comparison, compare_all, matchups
+from evalfleet.analysis.contenders import Contender, contenders_of
+from evalfleet.analysis.observations import observe
+from evalfleet.analysis.report.plots import Axis, Dot, DotPlot, form_of
+from evalfleet.analysis.rows import Rows, natural_order
+from evalfleet.analysis.runs import StoredRun
+from evalfleet.analysis.stats import Estimate
+from evalfleet.analysis.summary import Summary
+from evalfleet.errors import BadInput
+from evalfleet.metrics import Metric
+
+_TITLES = {
+    "accuracy": "Accuracy",
+    "invalid": "No answer found",
+    "truncated": "Cut off by the token limit",
+    "majority_vote": "Majority vote",
+}
+
+
+@dataclass(frozen=True)
+class Series:
+    """A contender, with the metric that the report judges it by."""
+
+    number: int
+    """Its position, and so its colour."""
+    contender: Contender
+    summary: Summary
+    metric: Metric
+
+    @cached_property
+    def form(self) -> str:
+        return self.form_of(self.metric)
+
+    @cached_property
+    def merits(self) -> list[float | None]:
+        """What each row scores alone, negated where lower is better."""
+        seen, sign = observe(self.metric, self.contender.rows), 1 if self.metric.higher_is_better else -1
+        own: dict[int, list[float]] = {}
+        for index, value in zip(seen.rows.indices, seen.alone, strict=True):
+            if np.isfinite(value):
+                own.setdefault(index, []).append(sign * float(value))
+        return [sum(own[at]) / len(own[at]) if at in own else None for at in self.contender.rows.indices]
+
+    @cached_property
+    def is_right_or_wrong(self) -> bool:
+        return self.metric.higher_is_better and {*self.merits} <= {0, 1, None}
+
+    def form_of(self, metric: Metric) -> str:
+        return form_of(not metric.computed and measures.is_share(metric, self.contender.rows))
+
+    def title_of(self, metric: Metric) -> str:
+        study, metrics = self.contender.rows.study, measures.metrics_of(self.contender.run.spec)
+        # A study has its own word for accuracy.
+        titles = {name: texts[0] for name, texts in study["table"].items()} if study else {}
+        alike = (name for name in titles if metric == measures.ACCURACY and metrics[name].of == metric.of)
+        title = (_TITLES | titles).get(next(alike, metric.name), metric.name)
+        return title + ", lower is better" * (not metric.higher_is_better and title == metric.name)
+
+    def dot(self) -> Dot:
+        label, rows = self.contender.label, self.contender.rows
+        stored = self.summary["metrics"].get(self.metric.name) if self.metric.computed else None
+        estimate = estimate_in(stored) if stored else measures.estimate(self.metric, rows)
+        return Dot(label, self.number, estimate, len(rows.scored))
+
+    def dots_by(self, column: str) -> Iterator[tuple[str, Dot]]:
+        parts = measures.breakdown(self.metric, self.contender.rows, column)
+        if self.metric.computed:
+            stored = self.summary["breakdowns"][column].items()
+            name = self.metric.name
+            parts = {
+                at: (part["n"], estimate_in(part.get("metrics", {}).get(name, {}))) for at, part in stored
+            }
+        for label, (n, estimate) in parts.items():
+            yield label, Dot(self.contender.label, self.number, estimate, n)
+
+
+@dataclass(frozen=True)
+class ComparisonView:
+    result: Comparison
+    first: Series
+    second: Series
+    axis: Axis
+    is_corrected: bool
+
+    def ties(self) -> list[tuple[str, int, str, str]]:
+        """Each kind's filter, count, title and colour."""
+        tied = self.result.n - self.result.won - self.result.lost
+        if not (self.first.is_right_or_wrong and self.second.is_right_or_wrong):
+            return [("tied", tied, "tied", "tie")]
+        right = len(_right_in(self.first) & _right_in(self.second))
+        return [
+            ("both-right", right, "right in both", "tie"),
+            ("both-wrong", tied - right, "wrong in both", "faint"),
+        ]
+
+
+def series_of(runs: Sequence[StoredRun], metric: str | None) -> list[Series]:
+    loaded = [run.load() for run in runs]
+    rows = [Rows(samples, run.spec.views) for run, (_, samples) in zip(runs, loaded, strict=True)]
+    series: list[Series] = []
+    for run, (summary, _), own in zip(runs, loaded, contenders_of(runs, rows), strict=True):
+        chosen = measures.named(metric or summary["headline"], run.spec, run.folder.location)
+        series += [Series(at, contender, summary, chosen) for at, contender in enumerate(own, len(series))]
+    return series
+
+
+def estimate_in(stored: Mapping[str, Any]) -> Estimate:
+    return Estimate(*map(stored.get, Estimate._fields))
+
+
+def headlines(series: Sequence[Series]) -> dict[str, DotPlot]:
+    """By title: a plot for each metric that any series is judged by."""
+    return {
+        title: _plot({"": [each.dot() for each in own]}, own) for title, own in _by_metric(series).items()
+    }
+
+
+def comparisons(series: Sequence[Series], metric: str | None) -> tuple[list[ComparisonView], list[str]]:
+    """Within each task. Runs that cannot be compared still get their report, with the reason."""
+    views, refusals = [], []
+    of = {each.contender: each for each in series}
+    tasks: dict[str, dict[int, list[Contender]]] = {}
+    for contender in of:
+        tasks.setdefault(contender.run.spec.task, {}).setdefault(id(contender.run), []).append(contender)
+    for runs in tasks.values():
+        if sum(map(len, runs.values())) == 1:
+            continue
+        matches = matchups(list(runs.values()))
+        try:
+            results = compare_all(matches, metric)
+        except BadInput as refusal:
+            refusals.append(str(refusal))
+            continue
+        ends = (end * (100 if each.is_share else 1) for each in results for end in (each.low, each.high))
+        axis = Axis.covering(ends, "+g")
+        views += [
+            ComparisonView(result, of[first], of[second], axis, is_corrected=len(results) > 1)
+            for (first, second), result in zip(matches, results, strict=True)
+        ]
+    return views, refusals
+
+
+def breakdowns(series: Sequence[Series]) -> dict[str, DotPlot]:
+    """By title. A study's arms and facets have a section of their own."""
+    plots, by_metric = {}, _by_metric(series)
+    for title, own in by_metric.items():
+        found: dict[str, dict[str, list[Dot]]] = {}
+        for each in own:
+            study = each.contender.rows.study
+            for name in each.contender.run.spec.breakdowns:
+                if not (study and name in (study["arm"], study["facet"])):
+                    for label, dot in each.dots_by(name):
+                        found.setdefault(name, {}).setdefault(label, []).append(dot)
+        for name, groups in found.items():
+            ordered = {label: groups[label] for label in sorted(groups, key=natural_order)}
+            plots[f"By {name}" + f": {title}" * (len(by_metric) > 1)] = _plot(ordered, own)
+    return plots
+
+
+def _by_metric(series: Sequence[Series]) -> dict[str, list[Series]]:
+    found: dict[str, list[Series]] = {}
+    for each in series:
+        found.setdefault(each.title_of(each.metric), []).append(each)
+    return found
+
+
+def _plot(groups: dict[str, list[Dot]], series: Sequence[Series]) -> DotPlot:
+    return DotPlot.of(groups, form_of(all(each.form.endswith("%") for each in series)))
+
+
+def _right_in(series: Series) -> set[tuple[Any, ...]]:
+    return {key for key, merit in zip(series.contender.pairing_keys(), series.merits, strict=True) if merit}
