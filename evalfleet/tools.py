@@ -47,7 +47,7 @@ async def solve_with_tools(
 
 class _Tool:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(function)
+        self._adapter: TypeAdapter[Any] = TypeAdapter(function)  # type: ignore[arg-type]
         about = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
         self.definition = {
             "type": "function",

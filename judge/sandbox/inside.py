@@ -26,11 +26,11 @@ def main() -> None:
     module = sys.modules["__main__"] = sys.modules["program"] = type(sys)("__main__")
     is_tested, pid = len(job["sources"]) > 1, os.getpid()
 
-    def say(message: bytes) -> None:
+    def say(message: str) -> None:
         if os.getpid() == pid:  # A fork of the program comes back here too.
-            os.write(host, message)
+            os.write(host, message.encode(errors="replace"))
 
-    say(b"+")
+    say("+")
     try:
         for file, source in job["sources"].items():
             module.__name__ = "program" if is_tested and file == "<program>" else "__main__"
@@ -38,9 +38,9 @@ def main() -> None:
     except SystemExit:
         raise
     except BaseException as error:
-        say(report(error, job["sources"]).encode(errors="replace"))
+        say(job["raised"] + report(error, job["sources"]))
         sys.exit(1)
-    say(job["token"])
+    say(job["finished"])
     if is_tested:
         for output in (sys.__stdout__, sys.__stderr__):
             if output and not output.closed:
@@ -85,8 +85,11 @@ def report(error: BaseException, sources: dict[str, str]) -> str:
 
     innermost = {frame.filename: frame for frame in trace.stack if frame.filename in sources}
     parts = ["".join(trace.format_exception_only())]
+    if isinstance(error, SyntaxError) and error.filename in sources:
+        innermost[error.filename] = traceback.FrameSummary(error.filename, error.lineno, "")
+        parts = [f"{type(error).__name__}: {error.msg}"]
     for file, frame in innermost.items():
-        statement = linecache.getlines(file)[(frame.lineno or 1) - 1 : frame.end_lineno]
+        statement = linecache.getlines(file)[(frame.lineno or 1) - 1 : frame.end_lineno or frame.lineno]
         parts.append(f"{file.strip('<>')}, line {frame.lineno}: {''.join(statement).strip()}")
     return "\n".join(part.strip()[:_LONGEST_FAILURE] for part in parts)
 

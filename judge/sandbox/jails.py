@@ -15,6 +15,8 @@ from pathlib import Path
 
 from judge.sandbox.limits import Limits
 
+_PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+"""Not a virtual environment's copy, which cannot start without that environment's settings."""
 _SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/bin", "/lib", "/lib64")
 _SYSTEM_DATA = ("/etc/alternatives", "/etc/ld.so.cache", "/usr/share/zoneinfo")
 
@@ -102,7 +104,7 @@ def interpreter() -> list[str]:
     """With a fixed order of sets, so that a verdict can be repeated."""
     settings = ["PYTHONHASHSEED=0", f"LD_LIBRARY_PATH={os.pathsep.join(_library_folders())}"]
     start = Path(__file__).with_name("inside.py").read_text()
-    python = [os.path.realpath(sys.executable), "-SPBu", "-Xutf8", "-c", start]
+    python = [str(_PYTHON), "-SPBu", "-Xutf8", "-c", start]
     return ["/usr/bin/env", "-i", *settings, *python]
 
 
@@ -114,8 +116,8 @@ def package_folders() -> list[str]:
 @cache
 def visible_paths() -> list[Path]:
     """Programs and libraries only: all of /usr or of an environment may hold a project or a password."""
-    executable = Path(sys.executable).resolve()
-    python = [executable, executable.parents[1] / "lib", executable.parents[1] / "lib64"]
+    homes = (_PYTHON.parents[1], Path(sys.base_prefix))
+    python = [_PYTHON, *(home / name for home in homes for name in ("lib", "lib64"))]
     wanted = {*map(Path, (*_SYSTEM, *_SYSTEM_DATA, *_library_folders(), *package_folders())), *python}
     return sorted(path for path in wanted if os.path.exists(path) and wanted.isdisjoint(path.parents))  # noqa: PTH110
 

@@ -33,14 +33,15 @@ def execute(
     jail: Jail, limits: Limits, sources: dict[str, str], timeout: float, cancelled: threading.Event
 ) -> Execution:
     """Blocks until no process of the program is left."""
-    token = secrets.token_hex(16).encode()
-    job = {"sources": sources, "token": token, **_confinement(jail, limits, timeout)}
+    # What the jail says at the end, in words that the program cannot guess.
+    finished, raised = secrets.token_hex(16), secrets.token_hex(16)
+    job = {"sources": sources, "finished": finished, "raised": raised, **_confinement(jail, limits, timeout)}
     kills_before = killed_for_memory()
     channel, their_end = socket.socketpair()
     with channel, their_end, jail.command(limits) as (command, folder):
         process = subprocess.Popen(
             [*command, *interpreter()],
-            stdin=their_end,
+            stdin=their_end.fileno(),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=folder,
@@ -57,8 +58,8 @@ def execute(
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     if not watch.has_started:
         raise SandboxError(f"The sandbox did not start: {watch.stderr.text().strip()[-500:] or status}")
-    said = watch.said.text()[len(_STARTED) :]
-    if said.endswith(token.decode()) and (len(sources) > 1 or not breach):
+    said = watch.said.text()
+    if finished in said and (len(sources) > 1 or not breach):
         failure = None
     elif breach:
         failure = breach
@@ -67,7 +68,7 @@ def execute(
     elif status == 128 + signal.SIGKILL and killed_for_memory() != kills_before:
         raise SandboxError("The node ran out of memory.")
     else:
-        failure = said or f"The program ended early, with exit status {status}."
+        failure = said.partition(raised)[2] or f"The program ended early, with exit status {status}."
     return Execution(
         exit_status=status,
         stdout=watch.stdout.text(),

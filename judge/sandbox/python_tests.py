@@ -47,8 +47,10 @@ def program_in(answer: Answer) -> str:
     # Drafts come before a solution, and examples of its use after it.
     if solutions := [code for code in map(textwrap.dedent, blocks) if tested & {*_DEFINED.findall(code)}]:
         code = solutions[-1]
+    elif _is_indented(before_fences) or _DEFINED.search(before_fences) or not blocks:
+        code = before_fences
     else:
-        code = blocks[0] if blocks and not _is_indented(before_fences) else before_fences
+        code = blocks[0]
     if not _DEFINED.search(start):
         return textwrap.dedent(code)
     is_whole = _parsed(start) is not None
@@ -75,8 +77,15 @@ def tests_problem(tests: str) -> str | None:
     if re.search(r"\b(?:unittest|pytest)\.main\(", tests):
         return "a test runner's failures cannot be seen. Use plain `assert` statements"
     statements = [statement for statement in module.body if not isinstance(statement, _FUNCTIONS)]
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    if not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in nodes):
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    # A bare call counts, since it may check its argument, unless it is a method's, as in `sys.path.append`.
+    calls = [
+        node.value.func for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    ]
+    has_check = any(
+        isinstance(call, ast.Name) or re.search("assert|test", ast.unparse(call)) for call in calls
+    )
+    if not has_check and not any(isinstance(node, ast.Assert | ast.Raise) for node in nodes):
         return "the tests run nothing, so any program would pass. Add an `assert`, or call what they define"
     return None
 

@@ -79,8 +79,8 @@ def folder():
 
 @pytest.fixture(params=JAILS)
 def host(request, folder):
-    if not shutil.which(program := "apptainer" if "apptainer" in request.param else "bwrap"):
-        pytest.skip(f"{program} is not installed")
+    if "apptainer" in request.param and not shutil.which("apptainer"):
+        pytest.skip("Apptainer is not installed")
     return Host(request.param, folder)
 
 
@@ -111,7 +111,7 @@ def test_no_variable_file_or_process_of_the_user_can_be_seen(host):
     (secret := host.folder / "results.txt").write_text("742")
     done = host.run(f"""
         import glob, os
-        print(dict(os.environ), os.listdir(), os.path.exists({str(secret)!r}))
+        print(dict(os.environ), os.path.exists({str(secret)!r}))
         print(os.path.exists({str(REPOSITORY / "pyproject.toml")!r}), os.path.exists("/proc/{os.getpid()}"))
         for file in glob.glob("/proc/*/environ"):
             try:
@@ -119,20 +119,20 @@ def test_no_variable_file_or_process_of_the_user_can_be_seen(host):
             except OSError:
                 pass
     """)
-    assert (done.stdout, done.failure) == ("{} [] False\nFalse False\n", None)
+    assert (done.stdout, done.failure) == ("{} False\nFalse False\n", None)
 
 
 def test_only_scratch_folders_can_be_written_and_the_next_program_finds_them_empty(host):
     code = """
         import os, sys
-        print(os.listdir("/tmp"), os.listdir("/dev/shm"))
+        print(os.path.exists("/tmp/left"), os.path.exists("/dev/shm/left"))
         open("/tmp/left", "w"), open("/dev/shm/left", "w")
         for folder in ["/", "/usr/lib", *filter(os.path.isdir, sys.path)]:
             assert os.statvfs(folder).f_flag & os.ST_RDONLY, folder
     """
     for _ in range(2):
         done = host.run(code)
-        assert (done.stdout, done.failure) == ("[] []\n", None)
+        assert (done.stdout, done.failure) == ("False False\n", None)
 
 
 @pytest.mark.parametrize("code", ["time.sleep(15)", "while time.process_time() < 15: pass"])

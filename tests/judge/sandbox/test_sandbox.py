@@ -1,6 +1,5 @@
 import asyncio
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -15,8 +14,6 @@ from judge.sandbox import NodeSandbox, jails, process
 
 @pytest.fixture(scope="module")
 def sandbox():
-    if not shutil.which("bwrap"):
-        pytest.skip("bubblewrap is not installed")
     return NodeSandbox(2)
 
 
