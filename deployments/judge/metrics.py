@@ -5,10 +5,10 @@ from typing import Any
 
 from ray.util.metrics import Counter, Gauge, Histogram
 
+from evalfleet.calls.wire.failures import Refused
 from evalfleet.models import Generation
 from judge.gateway.calls import Caller
 from judge.gateway.chat import Reply
-from judge.gateway.failures import Refused
 
 _MOST_MODELS = 20
 _WAIT_BUCKETS = [0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
@@ -39,8 +39,7 @@ class JudgeMetrics:
         self._requests.inc(1, tags | {"outcome": "ok"})
         _add(self._tokens, result.prompt_tokens, tags | {"kind": "prompt"})
         _add(self._tokens, result.completion_tokens, tags | {"kind": "completion"})
-        if price := caller.choice.price:
-            _add(self._cost, price.of(result.prompt_tokens, result.completion_tokens), tags)
+        _add(self._cost, result.cost_usd or 0, tags)
 
     def reused(self, caller: Caller) -> None:
         self._hits.inc(1, {"model": self._label(caller.choice.name)})

@@ -15,13 +15,13 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from deployments.batching import BatchedCalls, answer_in_groups
+from deployments.batching import HEALTH_CHECKS, BatchedCalls, answer_in_groups
 from deployments.ray_compat import ON_HEAD, applications, keep_replica_on_loopback
 from deployments.serve_apps import ensure_app
+from evalfleet.calls.access import access_to
 from evalfleet.calls.serving import Budget, Connector, OnApi
 from evalfleet.models import Model, Request
 from evalfleet.system.cache_dir import cache_dir
-from judge.gateway.access import api_access
 from judge.gateway.calls import Caller, Outcome
 from judge.gateway.client import ApiModel
 
@@ -79,7 +79,7 @@ class _JudgeConnector:
     @asynccontextmanager
     async def connect(self, budget: Budget) -> AsyncIterator[Model]:
         calls: BatchedCalls[tuple[Caller, Request], Outcome] = BatchedCalls(
-            self.handle.options(method_name="attempt", stream=True)
+            self.handle.options(method_name="attempt", stream=True), is_paid=True
         )
         try:
             yield ApiModel(lambda request: calls((self.caller, request)), self.caller.choice.price, budget)
@@ -94,7 +94,7 @@ def join_judge(choice: OnApi, run_id: str) -> Iterator[Connector]:
         id=uuid.uuid4().hex,
         run_id=run_id,
         choice=choice,
-        access=api_access(choice),
+        access=access_to(choice),
         cache_folder=cache_dir().absolute() / "verdicts",
     )
     ensure_app(APP_NAME, _application())
@@ -121,10 +121,9 @@ def _application() -> serve.Application:
         # Calls wait in the limiter, where runs take turns, and not in Serve's queue.
         max_ongoing_requests=1_000_000,
         ray_actor_options={"num_cpus": 0, "resources": ON_HEAD},
-        health_check_period_s=1,
-        health_check_timeout_s=5,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=2,
+        **HEALTH_CHECKS,
     )
     return deployment(JudgeReplica).bind()
 

@@ -1,20 +1,16 @@
 """What outside models cost."""
 
 import math
+import re
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
 
 from evalfleet.calls.serving import Price
 
-# OpenAI's list prices when these models were launched. `--price` overrides them.
-_LIST_PRICES = {
-    "gpt-4o": Price(2.50, 10.00),
-    "gpt-4o-mini": Price(0.15, 0.60),
-    "gpt-4.1": Price(2.00, 8.00),
-    "gpt-4.1-mini": Price(0.40, 1.60),
-    "gpt-5": Price(1.25, 10.00),
-    "gpt-5-mini": Price(0.25, 2.00),
-    "gpt-5-nano": Price(0.05, 0.40),
-    "gpt-5.4-mini": Price(0.75, 4.50),
-}
+_SOLD_BY_ITS_MAKER = re.compile(r"gpt-\d|chatgpt-|o\d(-mini|-pro|-\d|$)|claude-|gemini-|grok-")
+"""Any other name at an unknown address may be an open model on the user's own machine."""
 
 
 def parse_price(setting: str) -> tuple[str, Price]:
@@ -28,5 +24,43 @@ def parse_price(setting: str) -> tuple[str, Price]:
     return model, Price(prompt, completion)
 
 
-def price_of(model: str, settings: list[str]) -> Price | None:
-    return (_LIST_PRICES | dict(map(parse_price, settings))).get(model)
+def price_of(model: str, settings: list[str], base_url: str | None = None) -> Price | None:
+    """The user's own, or else the list price at that address, or else at the model's maker."""
+    if own := dict(map(parse_price, settings)).get(model):
+        return own
+    at_address = _listed(model, base_url) if base_url and base_url.startswith("https:") else None
+    return at_address or (_listed(model, None) if _SOLD_BY_ITS_MAKER.match(model) else None)
+
+
+@cache
+def _listed(model: str, base_url: str | None) -> Price | None:
+    from genai_prices import Usage, calc_price
+
+    try:
+        listing = calc_price(Usage(), model, provider_api_url=base_url).model
+    except LookupError:
+        return None
+    # Some prices change with the hour, and a budget has to hold at any.
+    day = [datetime.now(UTC) + timedelta(hours=hours) for hours in range(24)]
+    prices = [_price_in(listing.get_prices(moment)) for moment in day]
+    return max(filter(None, prices), key=lambda price: price.of(1, 1), default=None)
+
+
+def _price_in(listed: object) -> Price | None:
+    rates = [
+        getattr(listed, f"{kind}_mtok", None) for kind in ("input", "output", "cache_read", "cache_write")
+    ]
+    if rates[0] is None or rates[1] is None:
+        return None
+
+    def above(tokens: int) -> Price:
+        return Price(*(_rate_above(tokens, rate) for rate in rates))
+
+    starts = sorted({tier.start for rate in rates for tier in getattr(rate, "tiers", ())})
+    return replace(above(0), tiers=tuple((start, above(start)) for start in starts))
+
+
+def _rate_above(tokens: int, rate: Any) -> Any:
+    if hasattr(rate, "tiers"):
+        rate = [rate.base, *(tier.price for tier in rate.tiers if tier.start <= tokens)][-1]
+    return None if rate is None else float(rate)

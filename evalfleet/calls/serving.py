@@ -1,6 +1,7 @@
 """The three places where a model can live, and how a worker reaches one."""
 
 import os
+import re
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -48,9 +49,20 @@ class Price:
 
     prompt: float
     completion: float
+    cached: float | None = None
+    """For the part of a prompt that is read from the API's cache, as `written` is for one put there."""
+    written: float | None = None
+    tiers: tuple[tuple[int, "Price"], ...] = ()
+    """The price of a call whose prompt is longer than so many tokens, in rising order."""
 
-    def of(self, prompt_tokens: int, completion_tokens: int) -> float:
-        return (prompt_tokens * self.prompt + completion_tokens * self.completion) / 1e6
+    def of(self, prompt_tokens: int, completion_tokens: int, cached: int = 0, written: int = 0) -> float:
+        price = next((tier for start, tier in reversed(self.tiers) if prompt_tokens > start), self)
+        return (
+            (prompt_tokens - cached - written) * price.prompt
+            + cached * (price.prompt if price.cached is None else price.cached)
+            + written * max(price.prompt, price.written or 0)
+            + completion_tokens * price.completion
+        ) / 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +104,17 @@ def check_address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected an address such as http://localhost:8000/v1")
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("the address is stored with the run, so it cannot hold a password or a query")
-    return url.rstrip("/")
+    if (
+        parts.username
+        or parts.password
+        or parts.fragment
+        or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query)
+    ):
+        raise ValueError(
+            "the address is stored with the run, so it cannot hold a password, or any query but api-version"
+        )
+    address, _, query = url.partition("?")
+    return address.rstrip("/") + (query and f"?{query}")
 
 
 def read_setting(name: str) -> str | None:

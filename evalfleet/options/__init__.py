@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from evalfleet.calls.prices import parse_price, price_of
-from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer
+from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer, read_setting
 from evalfleet.options.graders import GraderName, RubricScale
 from evalfleet.options.marks import Mark, later_value
 from evalfleet.options.sampling import SamplingOptions
@@ -146,7 +146,7 @@ class GraderOptions(EngineOptions):
             key_is_named=key is not None,
             rpm=rpm,
             tpm=tpm,
-            price=price_of(name, self.price),
+            price=price_of(name, self.price, base_url or read_setting("OPENAI_BASE_URL")),
             request_timeout=self.request_timeout,
         )
 

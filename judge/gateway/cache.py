@@ -9,8 +9,9 @@ from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
+from evalfleet.calls.wire.dialect import messages_of
 from evalfleet.models import Generation, Request, Sampling
-from judge.gateway.calls import Endpoint, messages_of
+from judge.gateway.calls import Endpoint
 from judge.structured import objects_in
 
 _PATIENCE = 5.0

@@ -3,12 +3,15 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from evalfleet.calls.access import Access
 from evalfleet.calls.serving import OnApi
-from evalfleet.errors import Halt, ModelError
-from evalfleet.models import Generation, Message, Request
-from judge.gateway.access import ApiAccess
+from evalfleet.calls.wire.dialect import encoded, messages_of
+from evalfleet.errors import BadInput, Halt, ModelError
+from evalfleet.models import Generation, Request
+
+Result: TypeAlias = Generation | ModelError | Halt | BadInput
 
 
 class Endpoint(NamedTuple):
@@ -25,7 +28,7 @@ class Caller:
     id: str
     run_id: str
     choice: OnApi
-    access: ApiAccess
+    access: Access
     cache_folder: Path
 
     @property
@@ -37,23 +40,19 @@ class Caller:
 class Outcome:
     """One attempt's end. An error is a value here, since it has a cost too and Ray would wrap and log it."""
 
-    result: Generation | ModelError | Halt
+    result: Result
     cost_known: bool = True
     """False if the API may have charged for it without saying how much."""
 
 
-def messages_of(request: Request) -> list[Message]:
-    if isinstance(request.prompt, str):
-        return [Message(role="user", content=request.prompt)]
-    return request.prompt
-
-
 def prompt_bytes(request: Request) -> int:
-    text = "".join(message["content"] for message in messages_of(request))
-    return len(text.encode(errors="replace"))
+    messages: list[Any] = messages_of(request)
+    text = "".join(message.get("content") or "" for message in messages)
+    tools = [*request.tools, *(call for message in messages for call in message.get("tool_calls") or ())]
+    return len(text.encode(errors="replace")) + (len(encoded(tools)) if tools else 0)
 
 
 def most_prompt_tokens(request: Request) -> int:
-    """No token is shorter than a byte. The rest allows for the schema and the chat template."""
+    """No token is shorter than a byte. The rest allows for the schema, the chat template and its tools."""
     schema = len(json.dumps(request.json_schema)) if request.json_schema else 0
-    return prompt_bytes(request) + schema + 16 * len(messages_of(request)) + 128
+    return prompt_bytes(request) + schema + 16 * len(messages_of(request)) + (640 if request.tools else 128)

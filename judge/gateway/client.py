@@ -1,12 +1,14 @@
 """An outside model as a shard sees it: each attempt is paid for from the budget, and made by the gateway."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
+from evalfleet.calls.echo import NOT_HOSTED
 from evalfleet.calls.retries import with_retries
 from evalfleet.calls.serving import Budget, Price
-from evalfleet.errors import Halt
-from evalfleet.models import Generation, Request
+from evalfleet.errors import BadInput, Halt
+from evalfleet.models import Generation, Prompt, Request
 from judge.gateway.calls import Outcome, most_prompt_tokens
 
 
@@ -22,6 +24,11 @@ class ApiModel:
     async def generate(self, request: Request) -> Generation:
         return await with_retries(lambda: self._generate_once(request))
 
+    async def loglikelihood(
+        self, context: Prompt | None, continuations: Sequence[str], **_: object
+    ) -> NoReturn:
+        raise BadInput(NOT_HOSTED)
+
     async def _generate_once(self, request: Request) -> Generation:
         # Remembered here too, since a gateway that restarts forgets it.
         if self._halt:
@@ -34,15 +41,16 @@ class ApiModel:
         raise type(outcome.result)(*outcome.result.args)
 
     async def _paid(self, request: Request, price: Price) -> Outcome:
-        spent = reserved = price.of(most_prompt_tokens(request), request.sampling.max_tokens)
+        prompt_tokens = most_prompt_tokens(request)
+        spent = reserved = price.of(prompt_tokens, request.sampling.max_tokens, written=prompt_tokens)
         await self._budget.reserve(reserved)
         try:
             outcome = await self._attempt(request)
             if not isinstance(generation := outcome.result, Generation):
                 spent = 0.0 if outcome.cost_known else reserved
                 return outcome
-            if outcome.cost_known:
-                spent = price.of(generation.prompt_tokens, generation.completion_tokens)
+            if generation.cost_usd is not None:
+                spent = generation.cost_usd
             return Outcome(replace(generation, cost_usd=spent))
         finally:
             self._budget.settle(reserved, spent)

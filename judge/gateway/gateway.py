@@ -6,14 +6,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
 
-from evalfleet.errors import Halt, ModelError, TransientError
+from evalfleet.calls.wire.dialect import Body, Dialect, messages_of
+from evalfleet.calls.wire.failures import Barred, Refused, Rejected, Unreachable
+from evalfleet.errors import BadInput, Halt, ModelError, TransientError
 from evalfleet.models import Generation, Request
-from evalfleet.system.text import cut_at_stop
 from judge.gateway import cache
-from judge.gateway.calls import Caller, Endpoint, Outcome, messages_of, prompt_bytes
+from judge.gateway.calls import Caller, Endpoint, Outcome, prompt_bytes
 from judge.gateway.chat import Reply
-from judge.gateway.dialect import Dialect
-from judge.gateway.failures import Refused, Rejected, Unreachable
 from judge.gateway.limiter import Limiter
 from judge.gateway.pace import Limits
 from judge.gateway.tokens import Ticket
@@ -42,6 +41,8 @@ class _Line:
     has_answered: bool = False
     failing_since: dict[str, float] = field(default_factory=dict)
     """By run."""
+    served: set[str] = field(default_factory=set)
+    """The runs that have had a completion."""
 
 
 @dataclass
@@ -55,9 +56,7 @@ class _Twins:
 
 
 class Gateway:
-    def __init__(
-        self, send: Callable[[Caller, dict[str, Any]], Awaitable[Reply]], observer: Observer
-    ) -> None:
+    def __init__(self, send: Callable[[Caller, Body], Awaitable[Reply]], observer: Observer) -> None:
         self._send = send
         self._observer = observer
         self._lines: dict[Endpoint, _Line] = {}
@@ -68,7 +67,7 @@ class Gateway:
     def renew(self, caller: Caller) -> list[str]:
         """Starts or extends the caller's lease. Returns the parameters that its model refuses."""
         if caller.endpoint not in self._lines:
-            self._lines[caller.endpoint] = _Line(Dialect(caller.choice.name))
+            self._lines[caller.endpoint] = _Line(Dialect(caller.choice.name, hosted=True))
         line = self._lines[caller.endpoint]
         self._callers[caller.id] = caller, _now()
         line.limiter.set_limits(caller.id, "flag", Limits(caller.choice.rpm, caller.choice.tpm))
@@ -145,10 +144,15 @@ class Gateway:
             body, waited = line.dialect.body(request), _now() - queued_at
             reply = await self._send_for(twins, line, caller, body)
             self._observer.sent(caller, waited, reply)
+            if isinstance(reply.result, Barred) and caller.run_id not in line.served:
+                reply = replace(reply, result=reply.result.of_key(caller.choice.name, caller.access))
             tries += not isinstance(reply.result, Unreachable)
             queued_at = _now()
-            if not self._learn(line, caller, ticket, body, reply) or tries == FREE_TRIES:
-                return _finish(request, reply, twins)
+            try:
+                if not self._learn(line, caller, ticket, body, reply) or tries == FREE_TRIES:
+                    return _finish(line.dialect, request, body, reply, twins)
+            except BadInput as refusal:
+                return Outcome(refusal)
 
     def _hindrance(self, caller: Caller) -> Halt | TransientError | None:
         if caller.id not in self._callers:
@@ -167,7 +171,7 @@ class Gateway:
         finally:
             del twins.queued[ticket]
 
-    async def _send_for(self, twins: _Twins, line: _Line, caller: Caller, body: dict[str, Any]) -> Reply:
+    async def _send_for(self, twins: _Twins, line: _Line, caller: Caller, body: Body) -> Reply:
         twins.sending = sending = asyncio.Event()
         for ticket, run_id in twins.queued.items():
             line.limiter.dismiss(run_id, ticket)
@@ -179,7 +183,7 @@ class Gateway:
             twins.sending = None
             sending.set()
 
-    def _learn(self, line: _Line, caller: Caller, ticket: Ticket, body: dict[str, Any], reply: Reply) -> bool:
+    def _learn(self, line: _Line, caller: Caller, ticket: Ticket, body: Body, reply: Reply) -> bool:
         """Takes in what the reply says about the API. Returns whether to try again, at no cost."""
         if reply.limits != Limits() and caller.id in self._callers:
             line.limiter.set_limits(caller.id, "headers", reply.limits)
@@ -188,6 +192,7 @@ class Gateway:
             line.failing_since.clear()
         match reply.result:
             case Generation(prompt_tokens=prompt, completion_tokens=completion):
+                line.served.add(caller.run_id)
                 line.limiter.accepted(ticket, (prompt, completion) if reply.cost_known else None)
             case Refused() as refusal:
                 line.limiter.refused(ticket, refusal.retry_after)
@@ -226,23 +231,27 @@ class Gateway:
 
     def _reuse(self, caller: Caller, generation: Generation) -> Outcome:
         self._observer.reused(caller)
-        return Outcome(replace(generation, prompt_tokens=0, completion_tokens=0))
+        return Outcome(
+            replace(
+                generation,
+                prompt_tokens=0,
+                completion_tokens=0,
+                cost_usd=0.0 if caller.choice.price else None,
+            )
+        )
 
     def _runs(self, endpoint: Endpoint) -> set[str]:
         return {caller.run_id for caller, _ in self._callers.values() if caller.endpoint == endpoint}
 
 
-def _finish(request: Request, reply: Reply, twins: _Twins) -> Outcome:
+def _finish(dialect: Dialect, request: Request, body: Body, reply: Reply, twins: _Twins) -> Outcome:
     result = reply.result
     if isinstance(result, Refused):
         result = TransientError(str(result))
-    elif isinstance(result, Rejected):
+    elif isinstance(result, Rejected | Barred):
         result = ModelError(str(result))
     elif isinstance(result, Generation):
-        # The model may have refused `stop`, or been given only some of the strings.
-        if (text := cut_at_stop(result.text, request.sampling.stop)) != result.text:
-            result = replace(result, text=text, finish_reason="stop")
-        twins.answer = result
+        result = twins.answer = dialect.complete(request, body, result)
     return Outcome(result, reply.cost_known)
 
 

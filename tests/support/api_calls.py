@@ -4,10 +4,10 @@ import uuid
 from functools import partial
 from pathlib import Path
 
+from evalfleet.calls.access import Access
 from evalfleet.calls.serving import OnApi
 from evalfleet.errors import Halt
 from evalfleet.models import Request, Sampling
-from judge.gateway.access import ApiAccess
 from judge.gateway.calls import Caller
 from judge.gateway.client import ApiModel
 
@@ -47,7 +47,7 @@ def caller_of(url="http://127.0.0.1:9/v1", *, run="run", key=None, cache="unused
         id=uuid.uuid4().hex,
         run_id=run,
         choice=on_api(url, **settings),
-        access=ApiAccess(url, key),
+        access=Access(url, key),
         cache_folder=Path(cache),
     )
 

@@ -21,7 +21,8 @@ from aiohttp import web
 
 OPENAI_PARAMETERS = {
     *("model", "messages", "max_tokens", "max_completion_tokens", "temperature", "top_p", "stop", "seed"),
-    *("presence_penalty", "frequency_penalty", "response_format", "n", "stream"),
+    *("presence_penalty", "frequency_penalty", "response_format", "n", "stream", "stream_options", "tools"),
+    "reasoning_effort",
 }
 
 
@@ -273,7 +274,7 @@ class ApiServer:
 
 
 def _prompt_tokens(body):
-    return sum(count_tokens(message["content"]) + 4 for message in body["messages"])
+    return sum(count_tokens(message["content"] or "") + 4 for message in body["messages"])
 
 
 def _max_tokens(body):

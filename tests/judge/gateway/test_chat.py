@@ -17,7 +17,7 @@ SCHEMA = {"type": "object", "properties": {}}
 
 
 async def test_a_raw_prompt_is_one_user_message_with_every_parameter_that_openai_knows(gateway, api):
-    generation = await model_of(gateway, caller_of(api.url, key=KEY)).generate(ask("2+2?", top_k=5, seed=7))
+    generation = await model_of(gateway, caller_of(api.url, key=KEY)).generate(ask("2+2?", seed=7))
     assert generation == Generation("hello", "stop", prompt_tokens=5, completion_tokens=2)
     assert api.calls[0].key == KEY
     assert api.calls[0].body == {
@@ -119,7 +119,7 @@ async def test_a_model_without_a_system_role_gets_one_user_message(gateway, api)
         (403, "Your input was flagged", None, ModelError, "flagged", True),
         (500, f"Broken by {KEY}", None, TransientError, "HTTP 500", True),
         (504, "Gateway timeout", None, TransientError, "HTTP 504", False),
-        (200, f"Not a completion, {KEY}", None, TransientError, "Not a chat completion", False),
+        (200, f"Not a completion, {KEY}", None, TransientError, "begun to answer", False),
     ],
 )
 async def test_errors_are_sorted_and_hold_no_key(

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from evalfleet.calls.wire.failures import Refused, Unreachable
 from evalfleet.errors import Halt
 from evalfleet.models import Generation
 from judge.gateway.chat import Reply
-from judge.gateway.failures import Refused, Unreachable
 from judge.gateway.gateway import LEASE, Gateway
 from judge.gateway.pace import Limits, Pace
 from judge.gateway.tokens import Ticket

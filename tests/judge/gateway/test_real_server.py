@@ -5,6 +5,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
+from evalfleet.calls.access import Access
 from evalfleet.calls.server import ServerConnector
 from evalfleet.calls.serving import OnServer
 from evalfleet.errors import ContextOverflow, Halt
@@ -38,7 +39,7 @@ def judge(gateway, url, tmp_path):
 @pytest.fixture
 async def server(url):
     choice = OnServer(name=SMOL, base_url=url, api_key_env=None, wait_timeout=30, request_timeout=200)
-    async with ServerConnector(choice, KEY).connect() as model:
+    async with ServerConnector(choice, Access(url, KEY)).connect() as model:
         yield model
 
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from evalfleet.calls.access import Access, access_to
 from evalfleet.errors import BadInput
-from judge.gateway.access import ApiAccess, api_access
 from tests.support.api_calls import on_api
 
 LOCAL = "http://127.0.0.1:9/v1"
@@ -18,19 +18,19 @@ def nothing_set(monkeypatch, tmp_path):
 
 def test_openai_needs_a_key():
     with pytest.raises(BadInput, match=r"OPENAI_API_KEY is not set.*\.env"):
-        api_access(on_api(None))
+        access_to(on_api(None))
 
 
 def test_another_address_needs_a_key_only_if_the_user_named_one():
-    assert api_access(on_api(LOCAL)) == ApiAccess(LOCAL, None)
+    assert access_to(on_api(LOCAL)) == Access(LOCAL, None)
     with pytest.raises(BadInput, match="MY_KEY is not set"):
-        api_access(on_api(LOCAL, api_key_env="MY_KEY"))
+        access_to(on_api(LOCAL, api_key_env="MY_KEY"))
 
 
 def test_dotenv_is_read_but_not_exported(tmp_path):
     (tmp_path / ".env").write_text(f"OPENAI_API_KEY=sk-from-file\nOPENAI_BASE_URL={LOCAL}/\n")
-    access = api_access(on_api(None))
-    assert access == ApiAccess(LOCAL, "sk-from-file")
+    access = access_to(on_api(None))
+    assert access == Access(LOCAL, "sk-from-file")
     assert "sk-from-file" not in repr(access)
     assert "OPENAI_API_KEY" not in os.environ
 
@@ -50,9 +50,9 @@ def test_a_bad_setting_is_named_but_not_shown(monkeypatch, name, value):
     monkeypatch.setenv("OPENAI_BASE_URL", LOCAL)
     monkeypatch.setenv(name, value)
     with pytest.raises(BadInput, match=name) as raised:
-        api_access(on_api(None))
+        access_to(on_api(None))
     assert "secret" not in str(raised.value)
 
 
 def test_a_placeholder_key_does_not_garble_messages():
-    assert ApiAccess(LOCAL, "x").without_key("max_tokens, key x") == "max_tokens, key [key]"
+    assert Access(LOCAL, "x").without_key("max_tokens, key x") == "max_tokens, key [key]"

@@ -1,0 +1,184 @@
+"""Likelihoods from a server that echoes a prompt with its log-probabilities."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from evalfleet.calls.access import Access
+from evalfleet.calls.retries import with_retries
+from evalfleet.calls.wire.dialect import Body
+from evalfleet.calls.wire.replies import MALFORMED, count_in
+from evalfleet.errors import BadInput, ContextOverflow, ModelError
+from evalfleet.likelihood import (
+    Likelihood,
+    LikelihoodRequest,
+    Window,
+    continuation_windows,
+    fitted,
+    rolling_windows,
+)
+from evalfleet.models import Message
+
+T = TypeVar("T")
+
+CURE = "Leave out --base-url, so that evalfleet serves the model itself, or use vLLM's server."
+NOT_HOSTED = (
+    "Likelihoods need a server's raw completions, and a hosted API is only sent chats. Leave out --rpm and "
+    "--tpm if the server has `echo` and `logprobs`, or choose a task that generates its answers."
+)
+
+_USUAL_DOCUMENT_MARK = "<|endoftext|>"
+
+
+class _Echoed(NamedTuple):
+    """For each token of a prompt. The first has no log-probability."""
+
+    logprobs: list[Any]
+    likeliest: list[Any]
+    cached: int
+
+
+class Echo:
+    """A plain context goes as text. The other kinds need tokens, and so vLLM's `/tokenize`."""
+
+    def __init__(self, model: str, access: Access, call: Callable[[str, Body], Awaitable[Any]]) -> None:
+        self._model = model
+        self._access = access
+        self._call = call
+
+    async def score(self, request: LikelihoodRequest) -> list[Likelihood]:
+        context, continuations = request.context, request.continuations
+        if context is None:
+            return [await self._document(text) for text in continuations]
+        if isinstance(context, str) and context.strip():
+            try:
+                start, *wholes = await _all(
+                    map(self._echo, [context.rstrip(), *(context + text for text in continuations)])
+                )
+                return [_likelihood(whole, len(whole.logprobs) - len(start.logprobs)) for whole in wholes]
+            except ContextOverflow as overflow:
+                if not request.trim:
+                    raise
+                try:
+                    await self._tokenize(prompt="a")
+                except BadInput:
+                    raise overflow from None
+        return await _all(map(self._window, await self._windows(request)))
+
+    async def _windows(self, request: LikelihoodRequest) -> list[Window]:
+        context, is_raw = request.context or "", isinstance(request.context, str)
+        text = context if isinstance(context, str) else await self._render(context, request)
+        wanted = [text.rstrip(), *(text + each for each in request.continuations)]
+        found = await _all(self._tokenize(prompt=each, add_special_tokens=is_raw) for each in wanted)
+        tokens, limit = [each for each, _ in found], found[0][1]
+        if not tokens[0]:
+            first = await self._document_mark()
+            tokens = [[first, *each] for each in tokens]
+        windows = continuation_windows(text, request.continuations, lambda _: tokens)
+        return [fitted(window, limit, trim=request.trim) for window in windows]
+
+    async def _render(self, messages: list[Message], request: LikelihoodRequest) -> str:
+        continues = messages[-1]["role"] == "assistant"
+        tokens, _ = await self._tokenize(
+            messages=messages,
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            chat_template_kwargs=dict(request.template_args),
+        )
+        return str((await self._beside_v1("detokenize", {"tokens": tokens}, "prompt"))[0])
+
+    async def _document(self, text: str) -> Likelihood:
+        tokens, limit = await self._tokenize(prompt=text, add_special_tokens=False)
+        parts = [
+            await self._window(each) for each in rolling_windows(tokens, await self._document_mark(), limit)
+        ]
+        return Likelihood(
+            sum(part.logprob for part in parts),
+            len(tokens),
+            all(part.is_greedy for part in parts),
+            asked_tokens=sum(part.asked_tokens for part in parts),
+            computed_tokens=sum(part.computed_tokens for part in parts),
+        )
+
+    async def _document_mark(self) -> int:
+        """What stands before a text with no context. A server names neither its BOS nor its EOS token."""
+        for text, special in (("", True), (_USUAL_DOCUMENT_MARK, False)):
+            if len(tokens := (await self._tokenize(prompt=text, add_special_tokens=special))[0]) == 1:
+                return tokens[0]
+        raise BadInput(
+            f"The server does not say which token starts a document for {self._model}. "
+            "Leave out --base-url, so that evalfleet serves the model itself."
+        )
+
+    async def _window(self, window: Window) -> Likelihood:
+        return _likelihood(await self._echo(window.tokens), window.scored, window.cut)
+
+    async def _echo(self, prompt: str | list[int]) -> _Echoed:
+        # One new token, since not every server takes 0.
+        body = {
+            "model": self._model,
+            "prompt": prompt,
+            "max_tokens": 1,
+            "temperature": 0,
+            "echo": True,
+            "logprobs": 1,
+        }
+
+        async def attempt() -> _Echoed:
+            reply = await self._call(self._access.url("completions"), body)
+            try:
+                found, usage = reply["choices"][0]["logprobs"], reply.get("usage") or {}
+                logprobs = found["token_logprobs"]
+                # Some servers leave out the new token if it ends the text.
+                length = len(logprobs) - (count_in(usage, "completion_tokens", most=1) != 0)
+                cached = count_in(usage.get("prompt_tokens_details"), "cached_tokens", most=length)
+                if length < 1:
+                    raise ValueError
+                return _Echoed(logprobs[:length], found["top_logprobs"][:length], cached or 0)
+            except MALFORMED:
+                raise ModelError("The reply lacks the log-probabilities of the prompt.") from None
+
+        return await with_retries(attempt)
+
+    async def _tokenize(self, **fields: Any) -> tuple[list[int], int]:
+        """The tokens, and the most that leave room for a new one."""
+        tokens, context = await self._beside_v1("tokenize", fields, "tokens", "max_model_len")
+        return tokens, context - 1
+
+    async def _beside_v1(self, route: str, fields: Body, *wanted: str) -> list[Any]:
+        url = f"{self._access.base_url.removesuffix('/v1')}/{route}"
+        try:
+            reply = await with_retries(lambda: self._call(url, {"model": self._model, **fields}))
+            return [reply[name] for name in wanted]
+        except (BadInput, *MALFORMED):
+            raise BadInput(
+                f"The likelihood of a chat or of a whole document needs {url}, which does not answer as "
+                f"vLLM's does. {CURE}"
+            ) from None
+
+
+def _likelihood(echoed: _Echoed, scored: int, cut: int = 0) -> Likelihood:
+    if scored < 1:
+        raise ModelError("A continuation adds no token to its context, so it has no likelihood.")
+    logprobs, asked = echoed.logprobs[-scored:], len(echoed.logprobs) - 1
+    try:
+        total = math.fsum(logprobs)
+        pairs = zip(logprobs, echoed.likeliest[-scored:], strict=True)
+        is_greedy = all(logprob >= max(likeliest.values()) for logprob, likeliest in pairs)
+    except (*MALFORMED, OverflowError):
+        total = math.nan
+    if not -math.inf < total < 1e-3:
+        raise ModelError("The server's log-probabilities are not numbers at or below 0.")
+    computed = max(0, asked - echoed.cached)
+    return Likelihood(total, scored, is_greedy, asked_tokens=asked, computed_tokens=computed, cut_tokens=cut)
+
+
+async def _all(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """As `gather`, but a failure leaves none of the others running."""
+    running = [asyncio.ensure_future(call) for call in calls]
+    try:
+        return await asyncio.gather(*running)
+    finally:
+        for each in running:
+            each.cancel()
