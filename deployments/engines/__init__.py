@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evalfleet.calls.serving import OnCluster
+from evalfleet.data.adapters import Adapter
 from evalfleet.errors import BadInput
 from evalfleet.likelihood import Likelihood, LikelihoodRequest
 from evalfleet.models import Generation, Request
@@ -31,10 +32,12 @@ class EngineLoad:
 
 
 class Engine(Protocol):
-    async def generate(self, request: Request) -> Generation:
+    async def generate(self, request: Request, adapter: Adapter | None = None) -> Generation:
         """Cancelling the call frees its slot. A dead engine raises `TransientError`."""
 
-    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]: ...
+    async def loglikelihood(
+        self, request: LikelihoodRequest, adapter: Adapter | None = None
+    ) -> list[Likelihood]: ...
 
     async def check_health(self) -> None:
         """Raises if the engine is dead."""

@@ -55,6 +55,9 @@ class Codec:
         self._starts_with_bos = tokenizer.encode("a")[:1] == [self._bos]
         self._first = tokenizer.eos_token_id if self._bos is None else self._bos
 
+    def with_tokenizer(self, tokenizer: Any) -> "Codec":
+        return Codec(tokenizer, self._context, self._end_tokens)
+
     def encode(self, request: Request) -> Encoded:
         prompt, sampling = request.prompt, request.sampling
         raw = isinstance(prompt, str)

@@ -66,10 +66,10 @@ def check_engine_args(choice: OnCluster, known: Collection[str]) -> None:
             raise BadInput(f"--engine-arg {name} is not an argument of the {choice.engine} engine. {cure}")
 
 
-def load_tokenizer(choice: OnCluster) -> Any:
+def load_tokenizer(choice: OnCluster, folder: Path | None = None) -> Any:
     from transformers import AutoTokenizer
 
-    name = choice.engine_args.get("tokenizer", choice.name)
+    name = str(folder or choice.engine_args.get("tokenizer", choice.name))
     revision = choice.engine_args.get("tokenizer_revision", choice.revision if name == choice.name else None)
     try:
         tokenizer = AutoTokenizer.from_pretrained(

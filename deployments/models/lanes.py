@@ -20,9 +20,12 @@ from ray.serve.request_router import PendingRequest, RequestRouter, RunningRepli
 from deployments.batching import BatchedCalls
 from evalfleet.calls.retries import with_retries
 from evalfleet.calls.serving import Budget
+from evalfleet.data.adapters import Adapter
 from evalfleet.errors import Halt, TransientError
 from evalfleet.likelihood import Likelihood, LikelihoodOptions, LikelihoodRequest
 from evalfleet.models import Generation, Prompt, Request
+
+Call = Request | LikelihoodRequest | tuple[Request | LikelihoodRequest, Adapter]
 
 _SILENCES_BEFORE_HALT = 3
 # A lane takes the questions that share its shots until its queue is this much longer than the average.
@@ -48,11 +51,12 @@ class ReplicaConnector:
     app: str
     lanes: int
     request_timeout: float
+    adapter: Adapter | None = None
 
     @asynccontextmanager
     async def connect(self, budget: Budget) -> AsyncIterator["ReplicaModel"]:
         handle = await asyncio.to_thread(serve.get_app_handle, self.app)
-        model = ReplicaModel([_Lane(handle, number) for number in range(self.lanes)])
+        model = ReplicaModel([_Lane(handle, number) for number in range(self.lanes)], self.adapter)
         watchdog = asyncio.create_task(model.watch_for_silence(self.request_timeout))
         try:
             yield model
@@ -64,14 +68,15 @@ class ReplicaConnector:
 class _Lane:
     def __init__(self, handle: DeploymentHandle[Any], number: int) -> None:
         routed = handle.options(method_name="answer", stream=True, session_id=str(number))
-        self.calls = BatchedCalls[Request | LikelihoodRequest, Any](routed)
+        self.calls = BatchedCalls[Call, Any](routed)
         self.waiting: set[asyncio.Future[Any]] = set()
         self.last_heard = time.monotonic()
         self.silences = 0
 
 
 class ReplicaModel:
-    def __init__(self, lanes: list[_Lane]) -> None:
+    def __init__(self, lanes: list[_Lane], adapter: Adapter | None = None) -> None:
+        self._adapter = adapter
         self._numbered = lanes
         # Shuffled, so that the shards do not all prefer the same replica.
         self._lanes = random.sample(lanes, len(lanes))
@@ -113,7 +118,7 @@ class ReplicaModel:
     async def _attempt(self, request: Request | LikelihoodRequest, lane: _Lane) -> Any:
         if not lane.waiting:
             lane.last_heard = time.monotonic()
-        result = lane.calls(request)
+        result = lane.calls((request, self._adapter) if self._adapter else request)
         lane.waiting.add(result)
         try:
             answer = await result

@@ -16,6 +16,7 @@ from deployments.ray_compat import free_gpus, scale
 from deployments.serve_apps import deploy_if_absent, serve_lock
 from evalfleet.analysis.figures import count_of
 from evalfleet.calls.serving import OnCluster
+from evalfleet.data.adapters import split_adapter
 from evalfleet.errors import Halt
 
 _RENEW_EVERY_S = 1.0
@@ -31,6 +32,7 @@ def use_model(
     stop: threading.Event | None = None,
 ) -> Iterator[ReplicaConnector]:
     """Any thread may call it. It waits for GPUs that other models hold, or until `stop` makes it a `Halt`."""
+    choice, identity, adapter = split_adapter(choice, identity)
     use = _ModelUse(Blueprint(choice, identity), say)
     released = threading.Event()
     keeper = threading.Thread(target=use.keep, args=(released,), daemon=True)
@@ -40,7 +42,7 @@ def use_model(
             keeper.start()
             use.deploy()
         lanes = use.wait_until_ready(stop or threading.Event())
-        yield ReplicaConnector(use.name, lanes, choice.request_timeout)
+        yield ReplicaConnector(use.name, lanes, choice.request_timeout, adapter)
     finally:
         released.set()
         with suppress(Exception):

@@ -11,13 +11,13 @@ from ray import serve
 from deployments.batching import answer_in_groups
 from deployments.engines import Engine
 from deployments.models.claims import retire_if_idle
+from deployments.models.lanes import Call
 from deployments.models.metrics import ReplicaMetrics
 from deployments.ray_compat import keep_replica_on_loopback
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.weights import identify
 from evalfleet.errors import BadInput
 from evalfleet.likelihood import LikelihoodRequest
-from evalfleet.models import Request
 from evalfleet.system.garbage import collect_seldom
 
 _LOOK_EVERY_S = 2
@@ -41,8 +41,8 @@ class ModelReplica:
         collect_seldom()
         self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
 
-    async def answer(self, requests: list[Request | LikelihoodRequest]) -> AsyncIterator[list[Any]]:
-        async for group in answer_in_groups(self._answer_one, requests):
+    async def answer(self, calls: list[Call]) -> AsyncIterator[list[Any]]:
+        async for group in answer_in_groups(self._answer_one, calls):
             yield group
 
     async def check_health(self) -> None:
@@ -52,10 +52,11 @@ class ModelReplica:
         if hasattr(self, "_engine"):
             self._engine.close()
 
-    def _answer_one(self, request: Request | LikelihoodRequest) -> Awaitable[Any]:
+    def _answer_one(self, call: Call) -> Awaitable[Any]:
+        request, adapter = call if isinstance(call, tuple) else (call, None)
         if isinstance(request, LikelihoodRequest):
-            return self._engine.loglikelihood(request)
-        return self._engine.generate(request)
+            return self._engine.loglikelihood(request, adapter)
+        return self._engine.generate(request, adapter)
 
     async def _watch(self, metrics: ReplicaMetrics, keep_warm_s: float) -> None:
         app = serve.get_replica_context().app_name

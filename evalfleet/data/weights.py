@@ -6,10 +6,12 @@ import queue
 import re
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evalfleet.calls.serving import OnCluster
+from evalfleet.data import adapters
 from evalfleet.errors import BadInput
 from evalfleet.models import Prompt
 from evalfleet.system.digests import digest_files
@@ -38,12 +40,21 @@ _CONTEXT_KEYS = (
 
 
 def identify(choice: OnCluster) -> dict[str, str]:
-    """`name` and `revision`, the hub commit; or for a folder its full path and `files`, a content digest."""
+    """`name` and `revision`, the hub commit; or for a folder its full path and `files`, a content digest.
+
+    An adapter also has its `base`, with that model's `revision` or `base_files`.
+    """
+    if _is_adapter(choice.name):
+        return _identify_adapter(choice)
     if _is_local(choice.name):
         return _identify_folder(user_path(choice.name).resolve(), choice.revision)
     config = _hub_file(choice, "config.json")
     _check_writes_text(choice.name, _read_config(config))
     return {"name": choice.name, "revision": config.parent.name}
+
+
+def digest_model(folder: Path) -> str:
+    return digest_files(_matching(folder, _MODEL_FILES))
 
 
 def check_context(choice: OnCluster, prompts: Iterable[Prompt], max_tokens: int) -> None:
@@ -98,6 +109,43 @@ def _is_local(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.count("/") > 1 or os.path.exists(name)  # noqa: PTH110
 
 
+def _is_adapter(name: str) -> bool:
+    return _is_local(name) and os.path.exists(user_path(name) / adapters.CONFIG)  # noqa: PTH110
+
+
+def _base_of(choice: OnCluster) -> OnCluster:
+    """A relative path may be meant from where the training ran, or from the adapter's folder."""
+    folder = user_path(choice.name).resolve()
+    name = adapters.base_name(folder)
+    if not user_path(name).exists() and (folder / name).exists():
+        name = str(folder / name)
+    if _is_adapter(name):
+        raise BadInput(f"The base of the adapter {folder} is itself an adapter. {adapters.MERGE_IT}")
+    revision = None if _is_local(name) else adapters.read_config(folder).get("revision")
+    return replace(choice, name=name, revision=choice.revision or revision)
+
+
+def _identify_adapter(choice: OnCluster) -> dict[str, str]:
+    folder = user_path(choice.name).resolve()
+    try:
+        if any(path.name != adapters.WEIGHTS for path in _matching(folder, _WEIGHTS)):
+            raise BadInput(
+                f"{folder} holds both a whole model and {adapters.CONFIG}. Remove that file if the adapter "
+                "is merged in, or else move the adapter to a folder of its own."
+            )
+        base, own = _base_of(choice), {"name": str(folder), "files": digest_model(folder)}
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
+    try:
+        identity = identify(base)
+    except BadInput as error:
+        raise BadInput(
+            f"{folder / adapters.CONFIG} names a base model that cannot be used: {error}"
+        ) from None
+    names = {"name": "base", "files": "base_files", "revision": "revision"}
+    return own | {names[key]: value for key, value in identity.items()}
+
+
 def _identify_folder(folder: Path, revision: str | None) -> dict[str, str]:
     cure = "Give --model-path a folder written by `save_pretrained`, or a hub name."
     try:
@@ -106,14 +154,12 @@ def _identify_folder(folder: Path, revision: str | None) -> dict[str, str]:
         if revision:
             raise BadInput(f"--revision picks a commit on the hub, and {folder} is a folder. Leave it out.")
         if not (folder / "config.json").exists():
-            if (folder / "adapter_config.json").exists():
-                raise BadInput(f"{folder} holds only an adapter. Merge it into its base model first.")
             raise BadInput(f"{folder} has no config.json, so it is not a model. {cure}")
         _check_writes_text(str(folder), _read_config(folder / "config.json"))
         if not _matching(folder, _WEIGHTS):
             raise BadInput(f"{folder} has no weights (*.safetensors). {cure}")
         _check_shards(folder)
-        return {"name": str(folder), "files": digest_files(_matching(folder, _MODEL_FILES))}
+        return {"name": str(folder), "files": digest_model(folder)}
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror}. {cure}") from None
 
@@ -155,7 +201,9 @@ def _check_writes_text(name: str, config: dict[str, Any]) -> None:
 def _optional_file(choice: OnCluster, filename: str) -> Path | None:
     if _is_local(choice.name):
         path = user_path(choice.name) / filename
-        return path if path.is_file() else None
+        if path.is_file():
+            return path
+        return _optional_file(_base_of(choice), filename) if _is_adapter(choice.name) else None
     try:
         return _hub_file(choice, filename)
     except BadInput:
@@ -210,7 +258,10 @@ def _explain_hub_error(choice: OnCluster, error: BaseException) -> str:
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{name} has no revision {choice.revision}. Check --revision."
     if isinstance(error, errors.RemoteEntryNotFoundError):
-        return f"{name} has no config.json. Give --model-path a full model in the transformers format."
+        return (
+            f"{name} has no config.json. Give --model-path a full model in the transformers format. "
+            f"An adapter has to be in a folder: `hf download {name} --local-dir FOLDER`."
+        )
     if status in (401, 403, 404):
         at = f" at revision {choice.revision}" if choice.revision else ""
         return (

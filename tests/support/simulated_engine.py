@@ -56,7 +56,7 @@ class SimulatedEngine:
         }
         (folder / f"replica-{os.getpid()}.log").write_text(json.dumps(about))
 
-    async def generate(self, request):
+    async def generate(self, request, adapter=None):
         if self._is_dead:
             raise TransientError("The engine is dead.")
         if self._seconds:

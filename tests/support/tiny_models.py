@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 import pytest
 
 from deployments.engines import start_engine
+from evalfleet.data.adapters import Adapter
+from evalfleet.data.weights import digest_model
 from evalfleet.likelihood import LikelihoodRequest
 from evalfleet.options import EngineOptions
 from evalfleet.system.text import cut_at_stop
@@ -49,6 +51,28 @@ def save_tiny_model(folder, model_type="llama", **settings):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def save_adapter(base, folder, seed=0, **settings):
+    """A random adapter as PEFT saves it, in `folder`, and merged into its base, in `folder`-merged."""
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    torch.manual_seed(seed)
+    config = peft.LoraConfig(
+        **{"r": 4, "target_modules": "all-linear", "init_lora_weights": False} | settings
+    )
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base, dtype="float32"), config)
+    model.save_pretrained(folder)
+    merged = folder.with_name(f"{folder.name}-merged")
+    model.merge_and_unload().save_pretrained(merged)
+    AutoTokenizer.from_pretrained(base).save_pretrained(merged)
+    return folder, merged
+
+
+def adapter_in(folder):
+    return Adapter(str(folder), digest_model(folder))
 
 
 @contextmanager
@@ -109,9 +133,9 @@ def plain_likelihoods(name, questions):
     return [[score(context, text) for text in texts] for context, texts in questions]
 
 
-async def engine_likelihoods(engine, questions, **options):
+async def engine_likelihoods(engine, questions, adapter=None, **options):
     """As `plain_likelihoods`, and the tokens that were computed."""
-    calls = (engine.loglikelihood(LikelihoodRequest(*question, **options)) for question in questions)
+    calls = (engine.loglikelihood(LikelihoodRequest(*question, **options), adapter) for question in questions)
     answers = await asyncio.gather(*calls)
     values = [[(each.logprob, each.tokens, each.is_greedy) for each in answer] for answer in answers]
     return values, sum(each.computed_tokens for answer in answers for each in answer)

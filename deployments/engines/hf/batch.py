@@ -58,6 +58,10 @@ class Batch:
     def usage(self) -> float | None:
         return min(1.0, sum(max(0, row.own) for row in self._rows) / self._row_capacity)
 
+    def forget(self) -> None:
+        """What was computed, once nothing is running."""
+        self._trunk, self._prefixes, self._rows, self._store = _Prefix([], []), deque(), [], []
+
     def has_room(self, sequence: Sequence) -> bool:
         """Counts every row at its longest, so that none ever has to be put back."""
         if len(self._rows) >= self._max_rows:

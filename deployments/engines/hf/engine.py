@@ -4,8 +4,10 @@ import asyncio
 import logging
 import os
 import threading
+import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,14 +16,17 @@ from transformers.utils.logging import disable_progress_bar
 
 from deployments.engines import EngineLoad, loading
 from deployments.engines.codec import Codec, off_the_loop
+from deployments.engines.hf.adapted import AdaptedModel, Changes
 from deployments.engines.hf.batch import Batch, take_over_attention
 from deployments.engines.hf.job import Job, Question, Result, unreadable
 from deployments.engines.hf.kernels import use_onednn
 from deployments.engines.hf.one_by_one import OneByOne, PlainScorer
 from deployments.engines.hf.sequence import Sequence
 from deployments.engines.hf.tree import TreeScorer
+from deployments.engines.lora import Variants, read_changes
 from deployments.engines.scoring import Score, likelihoods
 from evalfleet.calls.serving import OnCluster
+from evalfleet.data.adapters import Adapter
 from evalfleet.data.weights import context_length
 from evalfleet.errors import BadInput, TransientError, describe
 from evalfleet.likelihood import Likelihood, LikelihoodRequest, Window
@@ -29,8 +34,9 @@ from evalfleet.models import Generation, Request
 
 logger = logging.getLogger(__name__)
 
-_ENGINE_ARGS = ("kv_cache_memory_bytes", "max_num_seqs")
+_ENGINE_ARGS = ("kv_cache_memory_bytes", "max_num_seqs", "max_lora_rank")
 _MAX_ROWS = 64
+_ADAPTER_TURN_S = 30
 
 
 class TransformersEngine:
@@ -41,7 +47,11 @@ class TransformersEngine:
         context = context_length(model.config.to_dict())
         if context and (choice.max_model_len or 0) > context:
             raise BadInput(f"{choice.name} has a context of {context} tokens. Lower --max-model-len to that.")
-        self._codec = Codec(tokenizer, choice.max_model_len or context, model.generation_config.eos_token_id)
+        codec = Codec(tokenizer, choice.max_model_len or context, model.generation_config.eos_token_id)
+        self._variants = Variants(
+            choice, codec, lambda adapter: asyncio.to_thread(read_changes, adapter, model)
+        )
+        self._adapted, self._turn_began = AdaptedModel(model), time.monotonic()
         self._vocabulary = model.get_output_embeddings().weight.shape[0]
         self._runner, self._scorer = _runners(choice, model)
         self._changed = threading.Condition()
@@ -57,12 +67,18 @@ class TransformersEngine:
     def start(self) -> None:
         self._thread.start()
 
-    async def generate(self, request: Request) -> Generation:
-        return await self._run(Sequence(self._codec, await off_the_loop(self._codec.encode, request)))
+    async def generate(self, request: Request, adapter: Adapter | None = None) -> Generation:
+        variant = await self._variants.get(adapter)
+        prompt = await off_the_loop(variant.codec.encode, request)
+        return await self._run(Sequence(variant.codec, prompt), variant.lora)
 
-    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]:
+    async def loglikelihood(
+        self, request: LikelihoodRequest, adapter: Adapter | None = None
+    ) -> list[Likelihood]:
+        variant = await self._variants.get(adapter)
         # The last token is only predicted, so it takes no place in the context.
-        return await likelihoods(await off_the_loop(self._codec.windows, request, 1), self._score)
+        windows = await off_the_loop(variant.codec.windows, request, 1)
+        return await likelihoods(windows, partial(self._score, variant.lora))
 
     async def check_health(self) -> None:
         self._raise_if_dead()
@@ -81,13 +97,14 @@ class TransformersEngine:
         self._die("it was closed")
         self._thread.join()
 
-    async def _score(self, windows: list[Window]) -> list[Score]:
+    async def _score(self, lora: Changes | None, windows: list[Window]) -> list[Score]:
         # Found by the model, it would fail the questions that are read in the same pass.
         if (token := max(max(window.tokens) for window in windows)) >= self._vocabulary:
             raise unreadable(IndexError(f"it has no token {token}"))
-        return await self._run(Question(windows))
+        return await self._run(Question(windows), lora)
 
-    async def _run(self, job: Job[Result]) -> Result:
+    async def _run(self, job: Job[Result], lora: Changes | None) -> Result:
+        job.lora = lora
         with self._changed:
             self._raise_if_dead()
             self._waiting[job] = None
@@ -137,6 +154,7 @@ class TransformersEngine:
         # No more than are waiting now, so that a stream of newcomers cannot starve the running.
         with self._changed:
             waiting = list(self._waiting)
+        waiting = self._in_turn(waiting)
         for job in waiting:
             if isinstance(job, Sequence):
                 if not self._runner.has_room(job):
@@ -147,6 +165,19 @@ class TransformersEngine:
             questions = [job for job in waiting if isinstance(job, Question) and self._take(job)]
             if questions:
                 self._scorer.add(questions)
+
+    def _in_turn(self, waiting: list[Job[Any]]) -> list[Job[Any]]:
+        """Adapters take turns, because what was computed with one is wrong for another."""
+        own = [job for job in waiting if job.lora is self._adapted.changes]
+        if len(own) == len(waiting) or (own and time.monotonic() - self._turn_began < _ADAPTER_TURN_S):
+            return own
+        if self._running:
+            return []
+        self._adapted.apply(waiting[0].lora)
+        self._turn_began = time.monotonic()
+        self._runner.forget()
+        self._scorer.forget()
+        return [job for job in waiting if job.lora is self._adapted.changes]
 
     def _take(self, job: Job[Any]) -> bool:
         """False if its caller has left."""

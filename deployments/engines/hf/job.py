@@ -5,6 +5,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from deployments.engines.hf.adapted import Changes
 from deployments.engines.scoring import Score
 from evalfleet.errors import ModelError, describe
 from evalfleet.likelihood import Window
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 class Job(ABC, Generic[Result]):
     def __init__(self) -> None:
+        self.lora: Changes | None = None
         self.outcome: Future[Result] = Future()
         """Done once the job has ended, has failed, or was cancelled by its caller."""
 

@@ -24,6 +24,9 @@ class OneByOne:
     def usage(self) -> float | None:
         return None
 
+    def forget(self) -> None:
+        """Nothing is kept."""
+
     def has_room(self, sequence: Sequence) -> bool:
         return True
 
@@ -61,6 +64,9 @@ class PlainScorer:
     @property
     def is_idle(self) -> bool:
         return not self._questions
+
+    def forget(self) -> None:
+        self._questions.clear()
 
     def add(self, questions: list[Question]) -> None:
         self._questions += questions

@@ -15,6 +15,7 @@ from vllm.config import LoggingConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import VLLMClientError
 from vllm.inputs import tokens_input
+from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -23,17 +24,21 @@ from vllm.v1.metrics.stats import SchedulerStats
 
 from deployments.engines import EngineLoad, loading
 from deployments.engines.codec import Codec, Encoded, off_the_loop
+from deployments.engines.lora import KEPT, Variants
 from deployments.engines.scoring import likelihoods
 from deployments.engines.vllm.likelihood import score
 from deployments.engines.vllm.log import StartupLog
+from deployments.engines.vllm.lora import AdapterLoader
 from deployments.reaper import Reaper
 from evalfleet.calls.serving import OnCluster
+from evalfleet.data.adapters import Adapter
 from evalfleet.errors import BadInput, ModelError, TransientError, describe
 from evalfleet.likelihood import Likelihood, LikelihoodRequest
 from evalfleet.models import Generation, Request
 
 # vLLM has nothing to save, and the next model may be waiting for its GPU.
 _SHUTDOWN_S = 1
+_ADAPTERS_IN_A_BATCH = 4
 
 
 class _LatestStats(StatLoggerBase):  # type: ignore[misc]
@@ -50,35 +55,43 @@ class _LatestStats(StatLoggerBase):  # type: ignore[misc]
 
 
 class VllmEngine:
-    def __init__(self, llm: AsyncLLM, codec: Codec, stats: _LatestStats, reaper: Reaper) -> None:
+    def __init__(
+        self, llm: AsyncLLM, choice: OnCluster, codec: Codec, stats: _LatestStats, reaper: Reaper
+    ) -> None:
         self._llm = llm
-        self._codec = codec
+        self._variants = Variants(choice, codec, AdapterLoader(llm, choice))
         self._stats = stats
         self._reaper = reaper
         self._in_flight = 0
         self._tokens: Counter[str] = Counter()
 
-    async def generate(self, request: Request) -> Generation:
-        prompt = await off_the_loop(self._codec.encode, request)
+    async def generate(self, request: Request, adapter: Adapter | None = None) -> Generation:
+        variant = await self._variants.get(adapter)
+        prompt = await off_the_loop(variant.codec.encode, request)
         with _refusals():
             params = _sampling_params(prompt)
-        completion = (await self._ask(prompt.tokens, params)).outputs[0]
+        completion = (await self._ask(variant.lora, prompt.tokens, params)).outputs[0]
         self._tokens.update(completion_tokens=len(completion.token_ids))
-        generation = self._codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
+        generation = variant.codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
         return dataclasses.replace(generation, finish_reason=completion.finish_reason)
 
-    async def loglikelihood(self, request: LikelihoodRequest) -> list[Likelihood]:
+    async def loglikelihood(
+        self, request: LikelihoodRequest, adapter: Adapter | None = None
+    ) -> list[Likelihood]:
+        variant = await self._variants.get(adapter)
         # lm-evaluation-harness leaves vLLM room to generate a token, and its windows decide a perplexity.
-        windows = await off_the_loop(self._codec.windows, request, -1)
+        windows = await off_the_loop(variant.codec.windows, request, -1)
         cache = self._llm.vllm_config.cache_config
         block_size = cache.block_size if cache.enable_prefix_caching else None
-        return await likelihoods(windows, partial(score, self._ask, block_size))
+        return await likelihoods(windows, partial(score, partial(self._ask, variant.lora), block_size))
 
-    async def _ask(self, tokens: list[int], params: SamplingParams) -> Any:
+    async def _ask(self, lora: LoRARequest | None, tokens: list[int], params: SamplingParams) -> Any:
         self._in_flight += 1
         try:
             with _refusals():
-                outputs = self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)
+                outputs = self._llm.generate(
+                    tokens_input(tokens), params, uuid.uuid4().hex, lora_request=lora
+                )
                 async with aclosing(outputs):
                     result = [output async for output in outputs][-1]
         finally:
@@ -170,7 +183,9 @@ def _load(choice: OnCluster, reaper: Reaper) -> VllmEngine:
         except Exception as error:
             raise loading.explain_failure(choice, log.root_cause() or describe(error)) from error
     end_tokens = llm.model_config.try_get_generation_config().get("eos_token_id")
-    return VllmEngine(llm, Codec(tokenizer, llm.model_config.max_model_len, end_tokens), stats, reaper)
+    return VllmEngine(
+        llm, choice, Codec(tokenizer, llm.model_config.max_model_len, end_tokens), stats, reaper
+    )
 
 
 def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
@@ -188,6 +203,10 @@ def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
     }
     if choice.max_model_len:
         settings["max_model_len"] = choice.max_model_len
+    if "max_lora_rank" in choice.engine_args:
+        settings["enable_lora"] = True
+        settings["max_loras"] = _ADAPTERS_IN_A_BATCH
+        settings["max_cpu_loras"] = max(KEPT, choice.engine_args.get("max_loras", 0))
     if choice.tensor_parallel_size > 1:
         settings["distributed_executor_backend"] = "mp"
     if on_cpu:
