@@ -52,7 +52,7 @@ def _add_overview(app: FastAPI, service: Service) -> None:
         TaskEntry(
             name=name,
             description=inspect.cleandoc(task.__doc__ or ""),
-            options=body_schema(name, task.options_class),
+            options=body_schema(name, task),
         )
         for name, task in service.tasks.items()
     ]

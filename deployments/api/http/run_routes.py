@@ -75,7 +75,7 @@ def _add_reading(router: APIRouter, service: Service) -> None:
 
 
 def _add_changing(router: APIRouter, service: Service) -> None:
-    schemas = [body_schema(name, task.options_class) for name, task in service.tasks.items()]
+    schemas = [body_schema(name, task) for name, task in service.tasks.items()]
     content = {"schema": {"oneOf": schemas}, "example": {"task": "gsm8k", "num_questions": 200}}
     body = {"requestBody": {"required": True, "content": {"application/json": content}}}
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from deployments.api.answers import InvalidFields
 from deployments.api.queue.catalogue import Catalogue, RunRecord, new_record
 from deployments.api.queue.endings import Ending, ending_in
 from deployments.api.queue.jobs import Announcement
-from deployments.api.queue.submissions import Tasks
+from deployments.api.queue.submissions import Tasks, task_class
 from evalfleet.analysis.runs import StoredRun, find_runs
 from evalfleet.errors import BadInput
 from evalfleet.store.lease import is_live
@@ -70,10 +71,12 @@ def catch_up(catalogue: Catalogue, record: RunRecord) -> RunRecord:
 
 
 def _request_of(announcement: Announcement, tasks: Tasks) -> dict[str, Any] | None:
-    for name, task in tasks.items():
-        if f"{task.__module__}:{task.__qualname__}" == announcement.task_class:
-            options = announcement.options
-            return {"task": name} | {key: value for key, value in options.items() if key != "output_dir"}
+    for name in (*tasks, announcement.task):
+        with suppress(InvalidFields):
+            task = task_class(name, tasks)
+            if f"{task.__module__}:{task.__qualname__}" == announcement.task_class:
+                options = announcement.options
+                return {"task": name} | {key: value for key, value in options.items() if key != "output_dir"}
     return None
 
 

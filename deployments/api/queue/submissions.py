@@ -81,11 +81,14 @@ def given_options(options: RunOptions) -> dict[str, Any]:
 
 
 @cache
-def body_schema(task: str, model: type[RunOptions]) -> dict[str, Any]:
+def body_schema(task: str, kind: type[Task[Any]]) -> dict[str, Any]:
     """A JSON Schema that stands alone."""
+    model, is_family = kind.options_class, "_member" in vars(kind)
     schema = model.model_json_schema()
     definitions = schema.get("$defs", {})
-    properties: dict[str, Any] = {"task": {"type": "string", "const": task}}
+    properties: dict[str, Any] = {
+        "task": {"type": "string"} | ({"pattern": f"^{task}/"} if is_family else {"const": task})
+    }
     for name in _offered(model):
         field = _inline(schema["properties"][name], definitions)
         notes = {"default": field.pop("default")} if "default" in field else {}

@@ -95,6 +95,9 @@ def _answers(series: Series, texts: _Texts) -> list[dict[str, Any]]:
         merit=series.merits,
         flags=[[title for title in flagged if flagged[title][at]] or None for at in range(len(rows))],
         numbers=[[*map(_rounded, own)] for own in numbers],
+        loglikelihoods=[
+            [*map(_rounded, own)] if isinstance(own, list) else None for own in rows["loglikelihoods"]
+        ],
         error=[texts.number(error and plain(error)) for error in rows["error"]],
         **{name: [texts.number(text or None) for text in rows[name]] for name in _TEXTS},
         **(_transcripts(rows, transcript, texts) if transcript else {"prompt": _prompts(rows, texts)}),

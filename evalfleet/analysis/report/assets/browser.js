@@ -240,32 +240,59 @@ function sampleView(sample) {
     "",
     element("h3", "", series[view.first].is_study ? sample.title : [`Sample ${sample.title}`, ...tags]),
     field("Question", text(sample.input)),
-    field("Choices", sample.choices?.map((choice, at) => `${letter(at)}. ${choice}`).join("\n")),
+    !answersTo(sample).some((answer) => weighsChoices(answer, sample)) && field("Choices", lettered(sample).join("\n")),
     field("Reference", text(sample.reference)),
-    element("div", "answers", shown().map((index) => answerView(index, sample.answers[index]))),
+    element("div", "answers", shown().map((index) => answerView(index, sample))),
   );
 }
 
-function answerView(index, answer) {
-  const legend = series[index];
+function answerView(index, sample) {
+  const [legend, answer] = [series[index], sample.answers[index]];
   const name = element("span", `key series-${index % 8}`, legend.label);
   if (!answer) return element("section", "", element("h3", "", name, badge("not in this run")));
   const flags = (answer.flags ?? []).map((flag) => badge(flag.toLowerCase(), "warning"));
   const response = text(answer.response).trim() || (answer.outcome !== "error" && "(empty)");
+  const isWeighed = weighsChoices(answer, sample);
   return element(
     "section",
     "",
     element("h3", "", name, badge(answer.outcome, answer.outcome), flags),
     element("small", "", numbers(legend, answer)),
     field("Error", text(answer.error), "well"),
+    isWeighed ? choicesView(answer, sample) : field("Log-likelihood", answer.loglikelihoods?.map(logText).join(", ")),
     field("Answer as read", text(answer.prediction)),
     field("Grader's reason", text(answer.grader_reason)),
     text(answer.thinking) && folded("Thinking", passage(text(answer.thinking), "well")),
-    field(legend.response_title, response, "well"),
+    !(answer.loglikelihoods && (isWeighed || answer.response === undefined)) && field(legend.response_title, response, "well"),
     answer.messages && [element("h4", "", "Conversation"), ...answer.messages.map(message)],
     answer.prompt && folded("Prompt", promptView(answer.prompt.map(text).join(""))),
     text(answer.memory) && folded("Memory afterwards", passage(text(answer.memory), "well")),
   );
+}
+
+function lettered(sample) {
+  return (sample.choices ?? []).map((choice, at) => `${letter(at)}. ${choice}`);
+}
+
+function weighsChoices(answer, sample) {
+  return sample.choices && answer?.loglikelihoods?.length === sample.choices.length;
+}
+
+function logText(value) {
+  return value?.toFixed(2) ?? "-∞";
+}
+
+function choicesView({ loglikelihoods }, sample) {
+  // Relative to the likeliest, since a long choice's own probability is too small for a number to hold.
+  const logs = loglikelihoods.map((value) => value ?? -Infinity);
+  const weights = logs.map((value) => Math.exp(value - Math.max(...logs)) || 0);
+  const total = weights.reduce((sum, weight) => sum + weight) || 1;
+  const rows = lettered(sample).map((choice, at) => {
+    const bar = Object.assign(element("progress"), { value: weights[at] / total });
+    const share = element("b", "", `${((100 * weights[at]) / total).toFixed(1)}%`);
+    return element("div", "choice", passage(choice), bar, share, element("small", "", logText(loglikelihoods[at])));
+  });
+  return element("div", "", element("h4", "", "Choices: probability among them, and log-likelihood"), rows);
 }
 
 function numbers({ scores, facts }, answer) {

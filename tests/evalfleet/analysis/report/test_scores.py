@@ -56,6 +56,24 @@ def test_each_task_is_drawn_by_its_own_metric(visit, tmp_path):
     assert page.locator(".scores").count() == 3
 
 
+def test_choices_come_with_their_probabilities(visit, tmp_path):
+    values = [-2000 + math.log(3), -2000.0, -math.inf]
+    rows = [
+        answer(0, True, choices=["one", "two", "six"], loglikelihoods=values, response=""),
+        answer(1, True, loglikelihoods=[-12.345], response=""),
+    ]
+    page = visit(render_report([store_run(tmp_path, rows, columns={"loglikelihoods": list[float]})]))
+    assert [row.split() for row in page.locator(".choice").all_inner_texts()] == [
+        ["A.", "one", "75.0%", "-1998.90"],
+        ["B.", "two", "25.0%", "-2000.00"],
+        ["C.", "six", "0.0%", "-∞"],
+    ]
+    page.locator("#list button").last.click()
+    assert "Log-likelihood-12.35" in page.text_content("#sample") and "(empty)" not in page.text_content(
+        "#sample"
+    )
+
+
 def test_a_released_conversation_run(visit):
     page = visit(render_report([Path(__file__).parents[3] / "format_1/collab"]))
     assert page.inner_text("h3").startswith("Success rate")
