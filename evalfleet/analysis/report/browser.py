@@ -100,7 +100,7 @@ def _answers(series: Series, texts: _Texts) -> list[dict[str, Any]]:
         ],
         error=[texts.number(error and plain(error)) for error in rows["error"]],
         **{name: [texts.number(text or None) for text in rows[name]] for name in _TEXTS},
-        **(_transcripts(rows, transcript, texts) if transcript else {"prompt": _prompts(rows, texts)}),
+        **(_transcripts(rows, transcript, texts) if transcript else _exchanges(rows, texts)),
     )
 
 
@@ -109,9 +109,28 @@ def _rounded(value: Any) -> float | None:
     return round(value, 4) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
-def _prompts(rows: Rows, texts: _Texts) -> list[list[int | None] | None]:
-    """In pieces, so that the shots are stored once, and the question is not stored again."""
-    prompts = rows["prompt"]
+def _exchanges(rows: Rows, texts: _Texts) -> dict[str, Any]:
+    """A prompt that holds the model's calls to tools is as much its work as the response is."""
+
+    def transcript(prompt: str | None) -> list[dict[str, Any]] | None:
+        with suppress(ValueError, TypeError, KeyError):
+            if prompt and '"tool_calls": [' in prompt:
+                return [_message(message, texts) for message in json.loads(prompt)]
+        return None
+
+    messages = [*map(transcript, rows["prompt"])]
+    prompts = [None if own else prompt for own, prompt in zip(messages, rows["prompt"], strict=True)]
+    return {"messages": messages, "prompt": _pieces(prompts, rows, texts)}
+
+
+def _message(message: dict[str, Any], texts: _Texts) -> dict[str, Any]:
+    packed = {"role": message["role"], "content": texts.number(message["content"] or "")}
+    calls = ["{name}({arguments})".format_map(call["function"]) for call in message.get("tool_calls") or ()]
+    return packed | {"calls": calls} if calls else packed
+
+
+def _pieces(prompts: list[str | None], rows: Rows, texts: _Texts) -> list[list[int | None] | None]:
+    """So that the shots are stored once, and the question is not stored again."""
     start = os.path.commonprefix([prompt for prompt in prompts if prompt])  # noqa: RUF071 (not paths)
 
     def pieces(prompt: str, question: str) -> Sequence[str]:
@@ -131,8 +150,7 @@ def _transcripts(rows: Rows, view: Transcript, texts: _Texts) -> dict[str, Any]:
     def shown(messages: Any, asides: Any, rewards: Any) -> Iterator[dict[str, Any]]:
         turn = -1
         for message in messages:
-            packed = {name: value for name, value in message.items() if value}
-            packed["content"] = texts.number(message["content"] or "")
+            packed = _message(message, texts)
             if message["role"] == "user":
                 turn += 1
                 aside = asides[turn] if turn < len(asides or ()) else {}

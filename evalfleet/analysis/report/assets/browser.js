@@ -119,8 +119,9 @@ function matches(sample) {
   if (!answers.length) return false;
   for (const [name, value] of view.tags) if (sample.tags[name] !== value) return false;
   if (!view.pattern) return true;
-  const said = ({ content, asides = [] }) => [
+  const said = ({ content, asides = [], calls = [] }) => [
     content,
+    ...calls,
     ...asides.map(([, aside]) => aside),
   ];
   const searched = (answer) => [
@@ -252,6 +253,7 @@ function answerView(index, sample) {
   if (!answer) return element("section", "", element("h3", "", name, badge("not in this run")));
   const flags = (answer.flags ?? []).map((flag) => badge(flag.toLowerCase(), "warning"));
   const response = text(answer.response).trim() || (answer.outcome !== "error" && "(empty)");
+  const code = text(answer.prediction).includes("\n") ? "well" : "";
   const isWeighed = weighsChoices(answer, sample);
   return element(
     "section",
@@ -260,8 +262,8 @@ function answerView(index, sample) {
     element("small", "", numbers(legend, answer)),
     field("Error", text(answer.error), "well"),
     isWeighed ? choicesView(answer, sample) : field("Log-likelihood", answer.loglikelihoods?.map(logText).join(", ")),
-    field("Answer as read", text(answer.prediction)),
-    field("Grader's reason", text(answer.grader_reason)),
+    field("Answer as read", text(answer.prediction), code),
+    field("Grader's reason", text(answer.grader_reason), code),
     text(answer.thinking) && folded("Thinking", passage(text(answer.thinking), "well")),
     !(answer.loglikelihoods && (isWeighed || answer.response === undefined)) && field(legend.response_title, response, "well"),
     answer.messages && [element("h4", "", "Conversation"), ...answer.messages.map(message)],
@@ -304,14 +306,15 @@ function numbers({ scores, facts }, answer) {
     .join(" · ");
 }
 
-function message({ role, content, asides = [], reward }) {
+function message({ role, content, asides = [], calls = [], reward }) {
   const badges = asides.filter(([, aside]) => aside === true).map(([title]) => badge(title, "warning"));
   const hidden = asides.filter(([, aside]) => aside !== true).map(([title, aside]) => field(title, String(aside)));
   return element(
     "div",
     role === "user" ? "message user" : "message",
     element("small", "", String(role), badges, rewardBadge(reward)),
-    passage(text(content)),
+    passage(text(content), role === "tool" ? "code" : ""),
+    calls.map((call) => passage(call, "code call")),
     hidden.length > 0 && folded("Hidden from the agent", hidden),
   );
 }

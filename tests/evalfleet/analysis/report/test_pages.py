@@ -81,6 +81,36 @@ def test_conversations(visit, tmp_path):
     assert follow_up.locator(".badge").all_text_contents() == ["enforces a preference", "praise +0.8"]
 
 
+def test_the_failing_assertion_stands_under_its_code(visit, tmp_path):
+    code, reason = "def add(a, b):\n    return a - b", "assert add(1, 2) == 3\nAssertionError"
+    page = visit(
+        render_report([store_run(tmp_path, [answer(0, False, prediction=code, grader_reason=reason)])])
+    )
+    assert page.locator(".well").all_inner_texts()[:2] == [code, reason]
+
+
+def test_tool_calls_are_shown_and_searched(visit, tmp_path):
+    call = {
+        "id": "1",
+        "type": "function",
+        "function": {"name": "add", "arguments": json.dumps({"a": MARKUP})},
+    }
+    turns = [
+        {"role": "user", "content": "Add."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "content": "Error: no b", "tool_call_id": "1"},
+    ]
+    rows = [answer(0, True), answer(1, True, prompt=json.dumps(turns))]
+    page = visit(render_report([store_run(tmp_path, rows)]))
+    for words in ("add(", "no b"):
+        page.fill("#search", words)
+        assert listed(page) == ["1"]
+    assert page.locator(".message .code").all_inner_texts() == [
+        f"add({call['function']['arguments']})",
+        "Error: no b",
+    ]
+
+
 @pytest.mark.parametrize("is_session", [False, True])
 def test_stored_text_stays_text(visit, tmp_path, is_session):
     names = [
