@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from cluster.terminal.console import printing_the_log
 from evalfleet import __version__
 from evalfleet.errors import BadInput, Halt
 from evalfleet.system.garbage import collect_seldom
@@ -44,7 +45,8 @@ def dispatch(argv: Sequence[str]) -> int:
     try:
         if argv[0] not in COMMANDS:
             raise BadInput(f"Unknown command {argv[0]!r}. The commands are {', '.join(COMMANDS)}.")
-        return int(import_module(f"cluster.commands.{argv[0]}").main(list(argv[1:])))
+        with printing_the_log():
+            return int(import_module(f"cluster.commands.{argv[0]}").main(list(argv[1:])))
     except (BadInput, Halt) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_INCOMPLETE

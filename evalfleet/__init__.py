@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from evalfleet.likelihood import Likelihood
     from evalfleet.memory import Memory, Reward
     from evalfleet.metrics import Metric
-    from evalfleet.models import Generation, Message, Model, Prompt, Request, Sampling
+    from evalfleet.models import Generation, Message, Model, Prompt, Request, Sampling, ToolCall, ToolMessage
     from evalfleet.options import Options
+    from evalfleet.sandbox import Execution, Sandbox, SandboxError
     from evalfleet.task import Context, Sample, Solution, Task
+    from evalfleet.tools import solve_with_tools
 
 __version__ = "0.1.0"
 
@@ -22,6 +24,7 @@ __all__ = [
     "Answer",
     "BadInput",
     "Context",
+    "Execution",
     "Generation",
     "Grader",
     "Likelihood",
@@ -36,18 +39,34 @@ __all__ = [
     "Row",
     "Sample",
     "Sampling",
+    "Sandbox",
+    "SandboxError",
     "Solution",
     "Task",
+    "ToolCall",
+    "ToolMessage",
     "Verdict",
     "has_local_split",
     "load_run",
     "load_split",
     "read_rows",
+    "solve_with_tools",
 ]
 
 # Searched in this order on first use, lightest first: every worker imports this package.
 _MODULES = (
-    *("errors", "models", "likelihood", "grading", "metrics", "memory", "options", "task"),
+    *(
+        "errors",
+        "models",
+        "likelihood",
+        "grading",
+        "metrics",
+        "memory",
+        "sandbox",
+        "options",
+        "task",
+        "tools",
+    ),
     *("data.files", "data.benchmarks", "analysis.runs"),
 )
 

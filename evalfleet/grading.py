@@ -28,6 +28,8 @@ class Verdict:
     """Values for the task's own `columns`."""
     scores: Mapping[str, float | None] = field(default_factory=dict)
     """Each is stored as a column of its name, and reported as a metric. None leaves this row out."""
+    vote: str | None = None
+    """The same for equal answers that `prediction` spells differently. A majority vote counts it."""
 
     def __post_init__(self) -> None:
         # `answer and answer == reference` and a regular expression's match are plain yeses and noes too.

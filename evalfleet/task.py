@@ -12,6 +12,7 @@ from evalfleet.metrics import Metric
 from evalfleet.models import Model, Prompt, Request, Sampling
 from evalfleet.options import Options, RunOptions
 from evalfleet.options.graders import needs_judge
+from evalfleet.sandbox import NoSandbox, Sandbox
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
@@ -41,6 +42,8 @@ class Solution:
     completion_tokens: int = 0
     columns: dict[str, Any] = field(default_factory=dict)
     """Values for the task's own `columns`."""
+    stop_string: str | None = None
+    """The stop string that ended the reply, where that is known."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -54,6 +57,8 @@ class Context:
     """The run's parameters, with the seed of this sample and repeat."""
     previous: Solution | None = None
     """The solution to the sample before this one in its group."""
+    sandbox: Sandbox = field(default_factory=NoSandbox)
+    """Runs a model's code on this node."""
 
     @property
     def model(self) -> Model:
@@ -100,15 +105,16 @@ class Task(ABC, Generic[OptionsT]):
         )
 
     async def solve(self, sample: Sample, context: Context) -> Solution:
-        prompt = self.prompt(sample)
-        generation = await context.model.generate(Request(prompt, context.sampling))
+        request = Request(self.prompt(sample), context.sampling)
+        generation = await context.model.generate(request)
         return Solution(
-            prompt=prompt,
+            prompt=request.prompt,
             response=generation.text,
             thinking=generation.thinking,
             finish_reason=generation.finish_reason,
             prompt_tokens=generation.prompt_tokens,
             completion_tokens=generation.completion_tokens,
+            stop_string=generation.stop_string,
         )
 
     async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
@@ -143,6 +149,10 @@ class Task(ABC, Generic[OptionsT]):
     def needs_previous(self, sample: Sample) -> bool:
         """Whether the sample has to wait for a resume when the one before it in its group failed."""
         return True
+
+    def needs_sandbox(self) -> bool:
+        """Whether it runs code, so that a node with no sandbox is refused before any generation."""
+        return self.grader_name() == "python-tests"
 
     # Hooks for evalfleet's own tasks.
 

@@ -15,7 +15,7 @@ from evalfleet import load_run
 from evalfleet.calls.server import ServerConnector
 from evalfleet.calls.serving import OnServer
 from tests.support.conversations import play_any_role
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, question_in
 
 STORED = Path(__file__).with_name("format_1")
 FLAGS = {
@@ -82,3 +82,38 @@ def test_it_resumes_and_compares(evalfleet, resume, task):
     assert task == "collab" or len(server.requests) == 1
     comparisons = json.loads(evalfleet("compare", STORED / task, task, "--json").out)["comparisons"]
     assert {comparison["difference"] for comparison in comparisons} == {0}
+
+
+HALF_DONE = {
+    "gsm8k": (["--sample", "--num-questions", 4], ANSWERS["gsm8k"], 4),
+    "math": (["--local-data-path", "math.jsonl"], ANSWERS["math"], 3),
+    "custom": (["--local-data-path", "choices.csv"], ANSWERS["custom"], 3),
+    "shouting:Shouting": ([], lambda body: question_in(body).upper(), 3),
+}
+
+
+@pytest.fixture
+def default_folders(tmp_path, monkeypatch):
+    """Runs that the release left in their default folders, with two samples done."""
+    copy = shutil.copytree(STORED, tmp_path / "copy")
+    monkeypatch.chdir(copy / "inputs")
+    monkeypatch.setenv("EVALFLEET_RESULTS_DIR", str(copy / "default_folders"))
+    return copy / "default_folders"
+
+
+@pytest.mark.parametrize("task", HALF_DONE)
+def test_the_same_command_finishes_it_in_its_default_folder(evalfleet, default_folders, task):
+    flags, answer, total = HALF_DONE[task]
+    folders = sorted(default_folders.iterdir())
+    with ModelServer(answer) as server:
+        evalfleet("run", task, *flags, "--base-url", server.url)
+    assert len(server.requests) == total - 2
+    assert sorted(default_folders.iterdir()) == folders
+    [folder] = default_folders.glob(f"{task.partition(':')[0]}-*")
+    assert (load_run(folder).summary["status"], load_run(folder).summary["n"]) == ("complete", total)
+
+
+def test_it_grows(evalfleet, default_folders):
+    with ModelServer(ANSWERS["gsm8k"]) as server:
+        evalfleet("run", "gsm8k", "--sample", "--num-questions", 6, "--base-url", server.url)
+    assert len(server.requests) == 4

@@ -1,31 +1,32 @@
 """Everything about a run that can be known, and found wrong, before Ray starts."""
 
-import hashlib
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from itertools import islice
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from cluster.run import roles
-from cluster.run.grading import read_rubric, verdict_settings
+from cluster.run import fingerprint, roles
+from cluster.run.grading import choose_grading
 from evalfleet import __version__
 from evalfleet.calls.prices import price_of
 from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
+from evalfleet.data.hub import noting_revisions
 from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
 from evalfleet.options import Options, RunOptions
-from evalfleet.options.marks import Mark, marks, names_a_file
+from evalfleet.options.sampling import with_flags
+from evalfleet.store.folder import Folder
+from evalfleet.store.resuming import edited
 from evalfleet.store.spec import RunSpec, model_settings
 from evalfleet.system.digests import digest
 from evalfleet.task import Sample, Task
-from judge.graders import reference_problem
+from judge.assembly import Grading
 
 _RECORDED_PACKAGES = ("ray", "pyarrow", "vllm", "transformers", "torch", "math-verify", "openai")
 
@@ -35,66 +36,98 @@ class Plan:
     task: Task[Any]
     samples: list[Sample]
     roles: dict[str, roles.Role]
-    rubric: str | None
+    grading: Grading
     columns: dict[str, Any]
     spec: RunSpec
+    source: Folder | None = None
+    """The run to rescore. Nothing is generated then."""
+
+    def grows_from(self, stored: RunSpec) -> bool:
+        """Whether every row of that run is one of ours, given that only their sizes differ."""
+        samples = self.samples[: stored.total // stored.repeats]
+        if (limit := stored.options.get("limit")) != self.spec.options.get("limit"):
+            # A limit for each subtask takes no prefix of the samples.
+            smaller = type(self.task)(self.task.options.model_copy(update={"limit": limit}))
+            ids = {sample.id for sample in load_samples(smaller)}
+            samples = [sample for sample in self.samples if sample.id in ids]
+        hashes = fingerprint.sample_hashes(self.task, samples)
+        return stored.repeats <= self.spec.repeats and hashes.items() <= stored.generation_settings.items()
+
+    def after_running(self, spec: RunSpec) -> RunSpec:
+        """A task may write to a file that an option names, which must not keep it from resuming."""
+        if self.source:
+            return spec
+        files = [
+            {name: each[name] for name in each if name.startswith("--")}
+            for each in fingerprint.own_checks(self.task)
+        ]
+        solving, scoring = spec.generation_checks | files[0], spec.verdict_checks | files[1]
+        changed = edited(spec.generation_checks, solving) + edited(spec.verdict_checks, scoring)
+        notes = spec.notes + [f"What {name} names changed while the run was live." for name in changed]
+        return spec.model_copy(
+            update={"generation_checks": solving, "verdict_checks": scoring, "notes": notes}
+        )
 
 
 def make_plan(task: Task[Any]) -> Plan:
     options = task.options
-    samples = _load(task)
-    rubric = read_rubric(options, task.grader_name())
+    with noting_revisions() as revisions:
+        samples = load_samples(task)
+    grading = choose_grading(options, task.grader_name())
+    check_gradable(task, grading, samples, task.notes)
     resolved = roles.resolve(task.roles(), options.max_cost)
     _check_budget_can_hold(options, [role.choice for role in resolved.values()])
     models = {name: role.identity for name, role in resolved.items()}
-    data_hash, prompt_hash = _hashes(task, samples)
+    hashes = fingerprint.sample_hashes(task, samples)
     repeats = options.repeats if isinstance(options, Options) else 1
-    sampling = task.sampling().settings()
+    sampling = with_flags(task.sampling(), options).settings()
     generation_settings = {
         "task": task.name,
         "task_version": task.version,
         **model_settings({role: identity for role, identity in models.items() if role != "judge"}),
         **sampling,
-        **_options_marked(options, None),
-        "data": data_hash,
-        "prompts": prompt_hash,
+        **fingerprint.options_marked(options, None),
+        **hashes,
         **{name: digest(material) for name, material in task.solving_materials().items()},
     }
-    scoring_settings = {
-        **verdict_settings(options, task.grader_name(), rubric, models.get("judge")),
-        **_options_marked(options, Mark.VERDICTS, leave_out=RunOptions),
-        **{name: digest(material) for name, material in task.scoring_materials().items()},
-    }
+    generation_checks, verdict_checks = fingerprint.own_checks(task)
+    kind = type(task)
     spec = RunSpec(
         task=task.name,
         task_version=task.version,
         options=options.model_dump(mode="json"),
         models=models,
-        sampling=sampling,
-        grader=task.grader_name(),
-        data_hash=data_hash,
+        sampling=json.loads(json.dumps(sampling)),
+        grader=grading.name,
+        data_hash=hashes["data"],
         total=len(samples) * repeats,
         repeats=repeats,
-        breakdowns=list(task.breakdowns),
-        metrics=task.metrics if _is_list_of(task.metrics, Metric) else [],
-        views=task.views
-        if isinstance(task.views, dict) and _is_list_of([*task.views.values()], dict)
-        else {},
+        **declarations(task),
         notes=task.notes,
         generation_settings=json.loads(json.dumps(generation_settings)),
-        verdict_settings=scoring_settings,
-        versions=_versions() | task._sources(),
+        verdict_settings=grading.settings(models.get("judge")) | fingerprint.scoring(task),
+        generation_checks=generation_checks,
+        verdict_checks=verdict_checks,
+        task_reference=None if fingerprint.is_ours(task) else f"{kind.__module__}:{kind.__qualname__}",
+        versions=_versions() | revisions | task._sources(),
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
-    return Plan(task, samples, resolved, rubric, {**_tag_types(task, samples), **task.columns}, spec)
+    return Plan(task, samples, resolved, grading, tag_types(task, samples) | dict(task.columns), spec)
 
 
-def _is_list_of(value: object, kind: type) -> bool:
+def declarations(task: Task[Any]) -> dict[str, Any]:
     """A task that is older than `Task.metrics` and `Task.views` may use the names for something else."""
-    return isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value)
+    metrics = task.metrics if isinstance(task.metrics, list | tuple) else ()
+    views = task.views if isinstance(task.views, dict) else {}
+    return {
+        "breakdowns": list(task.breakdowns),
+        "metrics": [metric for metric in metrics if isinstance(metric, Metric)],
+        "views": {name: view for name, view in views.items() if isinstance(view, dict)},
+        "has_own_score": type(task).score is not Task.score,
+    }
 
 
-def _load(task: Task[Any]) -> list[Sample]:
+def load_samples(task: Task[Any]) -> list[Sample]:
     limit = task.options.num_questions if isinstance(task.options, Options) else "all"
     samples = list(islice(task.load(), None if limit == "all" else limit))
     if not samples:
@@ -102,16 +135,34 @@ def _load(task: Task[Any]) -> list[Sample]:
     if limit != "all" and len(samples) < limit and "num_questions" in task.options.model_fields_set:
         task.notes.append(f"The data holds {len(samples)} questions, fewer than the {limit} asked for.")
     ids: set[str] = set()
-    grader = task.grader_name() if type(task).score is Task.score else None
     for sample in samples:
         if not all(isinstance(text, str) for text in (sample.id, sample.input, sample.reference)):
             raise BadInput(f"Sample {sample.id!r}: `id`, `input` and `reference` have to be strings.")
         if sample.id in ids:
             raise BadInput(f"Two samples have the id {sample.id!r}. Each needs its own.")
         ids.add(sample.id)
-        if grader and (problem := reference_problem(grader, sample.reference, sample.choices)):
-            raise BadInput(f"Sample {sample.id}: {problem}")
     return samples
+
+
+def check_gradable(task: Task[Any], grading: Grading, samples: Sequence[Sample], notes: list[str]) -> None:
+    if task.needs_sandbox():
+        from judge.sandbox import NodeSandbox
+
+        NodeSandbox(unsafe=task.options.unsafe_no_sandbox).check()
+    if type(task).score is not Task.score:
+        return
+    problems = [
+        f"Sample {sample.id}: {problem}"
+        for sample in samples
+        if (problem := grading.reference_problem(sample.reference, sample.choices))
+    ]
+    if len(problems) == len(samples):
+        raise BadInput(problems[0])
+    if problems:
+        notes.append(
+            f"{len(problems)} of {len(samples)} samples cannot be graded, and are left out of the score. "
+            + problems[0]
+        )
 
 
 def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> None:
@@ -128,47 +179,7 @@ def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> N
             )
 
 
-def _hashes(task: Task[Any], samples: list[Sample]) -> tuple[str, str]:
-    data, prompts = hashlib.sha256(), hashlib.sha256()
-    for sample in samples:
-        content = [sample.id, sample.input, sample.reference, sample.choices, sample.group, sample.tags]
-        try:
-            content += [sample.data] if sample.data else []
-            data.update(json.dumps(content, sort_keys=True, default=_as_json).encode())
-        except (TypeError, ValueError) as error:
-            raise BadInput(f"Sample {sample.id}: `data` and `tags` hold JSON values only: {error}") from None
-        prompt = task.prompt(sample)
-        text = prompt if isinstance(prompt, str) else json.dumps(prompt, sort_keys=True)
-        prompts.update(text.encode(errors="surrogatepass") + b"\0")
-    return data.hexdigest()[:16], prompts.hexdigest()[:16]
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value)
-
-
-def _options_marked(
-    options: RunOptions, mark: Mark | None, leave_out: type[RunOptions] | None = None
-) -> dict[str, Any]:
-    """The values of the options that have this one of the two fingerprint marks, or neither."""
-    model = type(options)
-    return {
-        name: value
-        for name, value in options.model_dump(mode="json").items()
-        if marks(model, name) & {Mark.OPERATIONAL, Mark.VERDICTS} == ({mark} if mark else set())
-        and not names_a_file(model, name)
-        and not (
-            Mark.LATER in marks(model, name) and getattr(options, name) == model.model_fields[name].default
-        )
-        and not (leave_out and name in leave_out.model_fields)
-    }
-
-
-def _tag_types(task: Task[Any], samples: list[Sample]) -> dict[str, type]:
+def tag_types(task: Task[Any], samples: list[Sample]) -> dict[str, type]:
     types: dict[str, type] = {}
     for sample in samples:
         for name, value in (sample.tags or {}).items():
@@ -183,6 +194,7 @@ def _tag_types(task: Task[Any], samples: list[Sample]) -> dict[str, type]:
     return dict.fromkeys((name for name in task.breakdowns if name not in task.columns), str) | types
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"evalfleet": __version__, "python": platform.python_version()}
     for package in _RECORDED_PACKAGES:

@@ -3,14 +3,17 @@
 Each kind imports its own machinery, so that a run starts only what it needs.
 """
 
+import re
+import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import urlsplit
 
-from cluster.terminal.console import say
 from evalfleet.calls.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
+from evalfleet.system.log import say
 from evalfleet.system.paths import user_path
 
 # Engine arguments that change speed or memory use alone. Any other, such as quantization, is a new model.
@@ -56,7 +59,15 @@ def check_reachable(role: Role) -> None:
         api_access(role.choice)
 
 
-def provide(role: Role, run_id: str) -> AbstractContextManager[Connector]:
+def is_on_loopback(role: Role) -> bool:
+    """Only the driver's machine can reach it."""
+    host = urlsplit(role.choice.base_url).hostname if isinstance(role.choice, OnServer) else None
+    return bool(host and re.fullmatch(r"localhost|::1|0\.0\.0\.0|127(\.\d+){3}", host))
+
+
+def provide(
+    role: Role, run_id: str, stop: threading.Event | None = None
+) -> AbstractContextManager[Connector]:
     if isinstance(role.choice, OnServer):
         from evalfleet.calls.server import ServerConnector
 
@@ -67,7 +78,7 @@ def provide(role: Role, run_id: str) -> AbstractContextManager[Connector]:
         return join_judge(role.choice, run_id)
     from deployments.models.pool import use_model
 
-    return use_model(role.choice, role.identity, say)
+    return use_model(role.choice, role.identity, say, stop)
 
 
 def _resolve(choice: ModelChoice) -> Role:

@@ -9,9 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from evalfleet.errors import BadInput, describe
+from evalfleet.system.code import OUR_PACKAGES
 from evalfleet.task import Task
-
-_OUR_PACKAGES = ("tasks", "cluster", "deployments", "judge", "evalfleet")
 
 local_modules: list[ModuleType] = []
 """The user's modules from the current folder. Other nodes may lack them, so they travel with the task."""
@@ -42,7 +41,7 @@ def find_task(name: str) -> type[Task[Any]]:
 def import_object(reference: str) -> Any:
     here = Path.cwd()
     package = reference.partition(":")[0].partition(".")[0]
-    if package in _OUR_PACKAGES:
+    if package in OUR_PACKAGES:
         ours = Path(str(getattr(find_spec(package), "origin", ""))).parent
         for path in (here / f"{package}.py", here / package):
             if path.exists() and path != ours:
@@ -54,7 +53,7 @@ def import_object(reference: str) -> Any:
     for name in sys.modules.keys() - before:
         top, module = name.partition(".")[0], sys.modules[name]
         file = Path(getattr(module, "__file__", None) or "/")
-        if top not in _OUR_PACKAGES and (file == here / f"{top}.py" or file.is_relative_to(here / top)):
+        if top not in OUR_PACKAGES and (file == here / f"{top}.py" or file.is_relative_to(here / top)):
             local_modules.append(module)
     return found
 

@@ -4,27 +4,32 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from cluster.sharding.messages import Job
-from evalfleet.store.records import Key, Record
+from evalfleet.store.records import Key, Record, key_of
 from evalfleet.store.writer import RunWriter
 from evalfleet.task import Sample
+
+_NEVER_GENERATED = {"status": "error"}
 
 
 class Backlog:
     """Jobs are made as they are taken, so that a large run holds only its samples."""
 
-    def __init__(self, samples: Sequence[Sample], repeats: int, writer: RunWriter) -> None:
+    def __init__(self, samples: Sequence[Sample], repeats: int, writer: RunWriter, *, generate: bool) -> None:
         self._samples = samples
         self._repeats = repeats
-        self._finished = writer.finished
+        self._writer = writer
+        self._generate = generate
+        self._waiting = {key_of(row) for row in writer.waiting_generations(["sample_id", "repeat"])}
+        self.to_grade = len(self._waiting)
+        self.to_generate = len(samples) * repeats - len(writer.finished) - self.to_grade if generate else 0
         self._length = 0
         history: set[Key] = set()
         for group, repeat in self._unfinished():
             self._length += 1
-            history.update(key for sample in group if (key := (sample.id, repeat)) in self._finished)
-        self._stored: dict[Key, Record] = writer.waiting_generations()
-        self.to_generate = len(samples) * repeats - len(self._finished) - len(self._stored)
-        self._stored |= writer.finished_rows(history)
-        self._fresh = self._unfinished()
+            if group[0].group is not None:
+                history.update((sample.id, repeat) for sample in group)
+        self._history: dict[Key, Record] = writer.rows(history & (writer.finished | self._waiting))
+        self._fresh = self._jobs()
         self._returned: deque[Job] = deque()
 
     def __len__(self) -> int:
@@ -33,16 +38,25 @@ class Backlog:
     def take(self, count: int) -> list[Job]:
         count = max(0, min(count, self._length))
         self._length -= count
-        return [self._returned.popleft() if self._returned else self._next() for _ in range(count)]
+        return [self._returned.popleft() if self._returned else next(self._fresh) for _ in range(count)]
 
     def put_back(self, job: Job) -> None:
         self._returned.append(job)
         self._length += 1
 
-    def _next(self) -> Job:
-        group, repeat = next(self._fresh)
-        rows = {sample.id: row for sample in group if (row := self._stored.pop((sample.id, repeat), None))}
-        return Job(repeat, group, rows)
+    def _jobs(self) -> Iterator[Job]:
+        if self._waiting:
+            alone = {sample.id: sample for sample in self._samples if sample.group is None}
+            for row in self._writer.waiting_generations():
+                if key_of(row) in self._waiting and (sample := alone.get(row["sample_id"])):
+                    yield Job(row["repeat"], [sample], {sample.id: row})
+        missing: Record = {} if self._generate else _NEVER_GENERATED
+        for group, repeat in self._unfinished():
+            if group[0].group is not None or (group[0].id, repeat) not in self._waiting:
+                rows = {
+                    each.id: row for each in group if (row := self._history.pop((each.id, repeat), missing))
+                }
+                yield Job(repeat, group, rows)
 
     def _unfinished(self) -> Iterator[tuple[list[Sample], int]]:
         """A sample's repeats are neighbours, so that they share a cached prefix."""
@@ -53,5 +67,8 @@ class Backlog:
         for sample in self._samples:
             group = [sample] if sample.group is None else groups.pop(sample.group, [])
             for repeat in range(self._repeats):
-                if any((member.id, repeat) not in self._finished for member in group):
+                if any(self._is_due((member.id, repeat)) for member in group):
                     yield group, repeat
+
+    def _is_due(self, key: Key) -> bool:
+        return key not in self._writer.finished if self._generate else key in self._waiting

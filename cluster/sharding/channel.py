@@ -13,6 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _TOKEN_BYTES = 32
+PULSE_EVERY_S = 1.0
+PULSES_MISSED = 20
+_PULSE = "pulse"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self.fell_silent = False
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
@@ -40,11 +44,36 @@ class Channel:
         except (asyncio.IncompleteReadError, OSError):
             return None
 
+    async def while_alive(self) -> AsyncIterator[Any]:
+        """Messages, until the other side closes or falls silent: a vanished machine closes nothing.
+
+        Silence is counted in our own pulses, not by the clock: this side may have been suspended too.
+        """
+        unanswered = 0
+
+        async def pulse() -> None:
+            nonlocal unanswered
+            while unanswered <= PULSES_MISSED:
+                self.send(_PULSE)
+                unanswered += 1
+                await asyncio.sleep(PULSE_EVERY_S)
+            self.fell_silent = True
+            self.abort()
+
+        pulsing = asyncio.create_task(pulse())
+        try:
+            while (message := await self.receive()) is not None:
+                unanswered = 0
+                if message != _PULSE:
+                    yield message
+        finally:
+            pulsing.cancel()
+
     async def close(self) -> None:
         """After what was sent has left."""
         self._writer.close()
         with suppress(OSError):
-            await self._writer.wait_closed()
+            await asyncio.wait_for(self._writer.wait_closed(), PULSES_MISSED * PULSE_EVERY_S)
 
     def abort(self) -> None:
         self._writer.transport.abort()

@@ -1,22 +1,24 @@
 """The driver's loop: keep every shard's slots full, store what comes back, replace what dies."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cluster.sharding.backlog import Backlog
 from cluster.sharding.channel import Address, Channel, listen
-from cluster.sharding.messages import Grant, Job, Report, Stop
+from cluster.sharding.messages import Grant, Job, ModelNeeded, Report, Stop
 from cluster.sharding.recorder import Recorder
-from cluster.terminal.console import say
+from cluster.sharding.workers import WorkerLost
 from evalfleet.errors import BadInput, Halt, describe
-from evalfleet.store.records import Key, Record, key_of
+from evalfleet.store.records import Key, key_of
+from evalfleet.system.log import say
 
 Launch = Callable[[Address, int, int], Awaitable[None]]
-"""Runs a shard, given the driver's address, its number and its slots. It ends when its channel closes."""
-Watcher = Callable[[Sequence[Record]], None]
+"""Runs a shard, given the driver's address, its number and its seat. It ends when its channel closes."""
 
+FEWEST_SLOTS = 8
 FLUSH_EVERY_S = 1.0
 HALT_GRACE_S = 10.0
 _DEATHS_WITHOUT_PROGRESS = 4
@@ -36,28 +38,34 @@ class _Shard:
 
 
 class Dispatcher:
-    def __init__(self, backlog: Backlog, recorder: Recorder, watch: Watcher) -> None:
+    def __init__(
+        self, backlog: Backlog, recorder: Recorder, host: str, launch: Launch, seats: Sequence[int]
+    ) -> None:
+        """`seats` are the slots of each worker. A small run leaves some workers alone."""
         self.cause: Halt | BadInput | None = None
         self._backlog = backlog
         self._recorder = recorder
-        self._watch = watch
+        self._host = host
+        self._launch = launch
+        seats = seats[: math.ceil(len(backlog) / FEWEST_SLOTS)]
+        self._seats = [min(slots, math.ceil(len(backlog) / len(seats))) for slots in seats]
         self._shards: dict[int, _Shard] = {}
         self._launched = 0
-        self._keepers: list[asyncio.Task[None]] = []
         self._stopping = asyncio.Event()
 
-    async def run(self, host: str, launch: Launch, slots: Sequence[int]) -> None:
-        """One shard for each entry of `slots`. Afterwards, `cause` says why it stopped short, if it did."""
-        async with listen(host, self._attend) as address:
-            self._keepers = [asyncio.create_task(self._keep_shard(launch, address, each)) for each in slots]
-            pending = set(self._keepers)
+    async def run(self) -> None:
+        """Afterwards, `cause` says why it stopped short, if it did."""
+        async with listen(self._host, self._attend) as address:
+            keepers = [
+                asyncio.create_task(self._keep_shard(address, seat)) for seat in range(len(self._seats))
+            ]
+            pending = set(keepers)
             await self._recorder.warm_up()
             while pending:
                 _, pending = await asyncio.wait(pending, timeout=FLUSH_EVERY_S)
                 await self._flush()
-        for keeper in self._keepers:
-            if not keeper.cancelled():
-                keeper.result()
+        for keeper in keepers:
+            keeper.result()
 
     def stop(self, cause: Halt | BadInput | None, grace_s: float) -> None:
         self.cause = self.cause or cause
@@ -76,12 +84,14 @@ class Dispatcher:
         except (Halt, BadInput) as cause:
             self.stop(cause, 0)
 
-    async def _keep_shard(self, launch: Launch, address: Address, slots: int) -> None:
+    async def _keep_shard(self, address: Address, seat: int) -> None:
         deaths = 0
         while not self._stopping.is_set():
             number, self._launched = self._launched, self._launched + 1
-            shard = self._shards[number] = _Shard(slots)
-            failure = await self._until_gone(shard, asyncio.ensure_future(launch(address, number, slots)))
+            shard = self._shards[number] = _Shard(self._seats[seat])
+            failure = await self._until_gone(
+                shard, asyncio.ensure_future(self._launch(address, number, seat))
+            )
             self._reclaim(self._shards.pop(number))
             if self._stopping.is_set():
                 return
@@ -89,7 +99,7 @@ class Dispatcher:
             if deaths == _DEATHS_WITHOUT_PROGRESS:
                 self.stop(Halt(f"A worker died {deaths} times in a row: {failure}"), HALT_GRACE_S)
             else:
-                say("A worker died. Its unfinished samples go to another.")
+                say(f"A worker died ({failure}). Its unfinished samples go to another.")
 
     async def _until_gone(self, shard: _Shard, worker: asyncio.Future[None]) -> str:
         """Returns what Ray knows about why the shard ended."""
@@ -112,7 +122,7 @@ class Dispatcher:
             except BadInput as error:
                 self.stop(error, HALT_GRACE_S)
             except Exception as error:
-                return describe(error)
+                return str(error) if isinstance(error, WorkerLost) else describe(error)
         return "it closed its connection"
 
     def _reclaim(self, shard: _Shard) -> None:
@@ -131,7 +141,6 @@ class Dispatcher:
             channel.abort()
             return
         shard.channel = channel
-        self._recorder.start_clock()
         try:
             self._refill(shard)
             while (report := await channel.receive()) and shard.channel:
@@ -142,6 +151,8 @@ class Dispatcher:
             shard.gone.set()
 
     def _take_in(self, shard: _Shard, report: Report) -> None:
+        if not self._stopping.is_set():
+            self._recorder.start_clock()
         for record in report.records:
             key = key_of(record)
             job = shard.jobs.pop(key) if record.get("status") else shard.jobs[key]
@@ -149,10 +160,9 @@ class Dispatcher:
             shard.reported = True
         shard.slots_taken -= report.freed_slots
         if report.halt and not self._stopping.is_set():
-            self.stop(report.halt, HALT_GRACE_S)
+            self.stop(report.halt, 0 if isinstance(report.halt, ModelNeeded) else HALT_GRACE_S)
         self._refill(shard)
         self._recorder.add(report.records, report.usage)
-        self._watch(report.records)
         for reserved, spent in report.settlements:
             if reserved in shard.reserved:
                 shard.reserved.remove(reserved)
@@ -170,7 +180,7 @@ class Dispatcher:
             return
         # Jobs in reserve hide the round trip. Towards the end there are none, so that no job waits
         # behind one shard's slow samples while another shard idles.
-        in_reserve = min(shard.slots, len(self._backlog) // (4 * len(self._keepers)))
+        in_reserve = min(shard.slots, len(self._backlog) // (4 * len(self._seats)))
         if jobs := self._backlog.take(shard.slots + in_reserve - shard.slots_taken):
             shard.slots_taken += len(jobs)
             shard.jobs.update((key, job) for job in jobs for key in job.unfinished())

@@ -8,15 +8,24 @@ from evalfleet.calls.serving import Connector
 from evalfleet.errors import BadInput, Halt
 from evalfleet.store.records import Key, Record
 from evalfleet.task import Sample, Task
+from judge.assembly import Grading
 
 
 @dataclass(frozen=True)
 class Briefing:
-    """The same for every shard. It travels in memory, as an argument of the Ray task."""
+    """The same for every shard of a run."""
 
     task: Task[Any]
     connectors: dict[str, Connector]
-    rubric: str | None
+    absent: list[str]
+    """The roles that were not started, since there are only stored generations to grade."""
+    grading: Grading
+    turn: int
+    """Of runs that share slots, the one with the lowest is served first."""
+
+
+class ModelNeeded(Halt):
+    """The task's `score` has called a model that is absent."""
 
 
 @dataclass(slots=True)

@@ -7,8 +7,7 @@ leave its own behind for good, whereas a gauge's series ends with its process.
 import asyncio
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from evalfleet.calls.ledger import Tally
@@ -67,8 +66,7 @@ class RunMetrics:
         yield "flush_seconds_total", {}, self._flush_seconds
         yield "write_failures_total", {}, self._write_failures
 
-    @asynccontextmanager
-    async def exported(self, task: str) -> AsyncIterator[None]:
+    async def keep_exporting(self, task: str) -> None:
         """Needs a connection to Ray."""
         from ray.util.metrics import Gauge
 
@@ -80,14 +78,9 @@ class RunMetrics:
                     gauges[name] = Gauge(f"evalfleet_{name}", _DESCRIPTIONS[name], ("task", *labels))
                 gauges[name].set(value, {"task": task, **labels})
 
-        async def keep_exporting() -> None:
+        try:
             while True:
                 export()
                 await asyncio.sleep(_EXPORT_EVERY_S)
-
-        exporter = asyncio.create_task(keep_exporting())
-        try:
-            yield
         finally:
-            exporter.cancel()
             export()

@@ -1,59 +1,71 @@
-"""Running shards as Ray tasks, spread over the cluster's nodes."""
+"""Running workers as Ray tasks, spread over the cluster's nodes."""
 
 import math
 import pickle
+from collections.abc import Callable
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.runtime.loading import local_modules
 from cluster.sharding.channel import Address
+from cluster.sharding.dispatcher import FEWEST_SLOTS
 from cluster.sharding.messages import Briefing
-from cluster.sharding.shard import run_shard
+from cluster.sharding.workers import Crew, run_shards
 from evalfleet.errors import BadInput
 
-_FEWEST_SLOTS = 8
 _MOST_SLOTS = 512
 """More than this, and one event loop is the limit."""
 
-# A shard mostly waits, so it reserves no CPU and can never starve a replica of one. The driver, not Ray,
+# A worker mostly waits, so it reserves no CPU and can never starve a replica of one. The driver, not Ray,
 # retries it, because only the driver knows what is stored.
-_shard_task = ray.remote(num_cpus=0, max_retries=0)(run_shard)
+_worker_task = ray.remote(num_cpus=0, max_retries=0)(run_shards)
 
 
-def slots_per_shard(in_flight: int) -> list[int]:
-    cores = int(ray.cluster_resources().get("CPU", 1))
-    wanted = max(len(_nodes()), min(math.ceil(in_flight / _MOST_SLOTS), cores))
-    shards = min(wanted, math.ceil(in_flight / _FEWEST_SLOTS))
-    return [(in_flight + index) // shards for index in range(shards)]
+def ray_crew(in_flight: int, *, on_this_machine: bool) -> Crew:
+    silent: set[str] = set()
+    nodes = _nodes(silent, on_this_machine)
+    wanted = max(len(nodes), min(math.ceil(in_flight / _MOST_SLOTS), sum(nodes.values())))
+    seats = min(wanted, math.ceil(in_flight / FEWEST_SLOTS))
+    slots = [(in_flight + seat) // seats for seat in range(seats)]
 
-
-class RayLauncher:
-    def __init__(self, briefing: Briefing) -> None:
-        for module in local_modules:
-            ray.cloudpickle.register_pickle_by_value(module)
-        try:
-            # Pickled by hand, so that a worker that cannot read it can say why.
-            self._briefing = ray.put(ray.cloudpickle.dumps(briefing))
-        except (TypeError, pickle.PicklingError) as error:
-            raise BadInput(
-                f"The task holds something that cannot be sent to workers ({error}). "
-                "Open files, locks and clients inside `solve`, not in `load`."
-            ) from None
-
-    async def __call__(self, driver: Address, number: int, slots: int) -> None:
+    async def start(driver: Address, seat: int, is_silent: Callable[[], bool]) -> None:
         """Never `ray.cancel`: racing the task's own end, it can abort the driver's whole process."""
-        nodes = _nodes()
-        on_node = NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
-        shard = _shard_task.options(scheduling_strategy=on_node).remote(self._briefing, driver, number, slots)
+        nodes = _nodes(silent, on_this_machine)
+        node = list(nodes)[seat % len(nodes)]
+        cores = max(1, nodes[node] // math.ceil(seats / len(nodes)))
+        on_node = NodeAffinitySchedulingStrategy(node, soft=True)
         try:
-            await shard
+            await _worker_task.options(scheduling_strategy=on_node).remote(driver, slots[seat], cores)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
+        finally:
+            # Ray may go on listing a vanished node for a minute.
+            if is_silent():
+                silent.add(node)
+
+    return Crew(ray.util.get_node_ip_address(), start, slots)
 
 
-def _nodes() -> list[str]:
-    """The driver's own first. A head that declares no CPUs wants no work, unless it is alone."""
-    here = ray.get_runtime_context().get_node_id()
-    working = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    return sorted(working, key=lambda node: node != here) or [here]
+def pickled(briefing: Briefing) -> bytes:
+    for module in local_modules:
+        ray.cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(ray.cloudpickle.dumps(briefing))
+    except (TypeError, pickle.PicklingError) as error:
+        raise BadInput(
+            f"The task holds something that cannot be sent to workers ({error}). "
+            "Open files, locks and clients inside `solve`, not in `load`."
+        ) from None
+
+
+def _nodes(silent: set[str], on_this_machine: bool) -> dict[str, int]:
+    """Their cores, the driver's own first. A head that declares no CPUs wants no work, unless it is alone."""
+    here, address = ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+    working = {
+        node["NodeID"]: math.ceil(node["Resources"]["CPU"])
+        for node in sorted(ray.nodes(), key=lambda node: node["NodeID"] != here)
+        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in silent
+        if not on_this_machine or node["NodeManagerAddress"] == address
+    }
+    return working or {here: 1}

@@ -7,12 +7,12 @@ from itertools import chain
 from typing import TypeVar
 
 from cluster.sharding.metrics import RunMetrics
-from cluster.terminal.console import say
 from evalfleet.calls.ledger import Ledger, Tally
+from evalfleet.calls.usage import Usage
 from evalfleet.errors import BadInput, ContextOverflow, Halt
 from evalfleet.store.records import SCORES, Key, Record, key_of
-from evalfleet.store.spec import Usage
 from evalfleet.store.writer import RunWriter
+from evalfleet.system.log import say
 
 T = TypeVar("T")
 
@@ -21,10 +21,10 @@ STORE_PATIENCE_S = 60
 
 
 class Recorder:
-    def __init__(self, writer: RunWriter, max_cost: float | None) -> None:
+    def __init__(self, writer: RunWriter, max_cost: float | None, metrics: RunMetrics) -> None:
         self.progress = writer.progress
         self.ledger = Ledger(max_cost, self.progress.committed_usd, save=self._save_reservation)
-        self.metrics = RunMetrics()
+        self.metrics = metrics
         self.failed_verdicts = 0
         self.is_hurried = False
         """Set when the run is told to stop: a failing store is then not waited for."""
@@ -37,6 +37,9 @@ class Recorder:
         self._writing = asyncio.Lock()
         self._progress_writes = 0
         self._failing_since: float | None = None
+
+    def hurry(self) -> None:
+        self.is_hurried = True
 
     async def warm_up(self) -> None:
         await asyncio.to_thread(self._writer.warm_up)

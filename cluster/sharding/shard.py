@@ -1,51 +1,34 @@
-"""One Ray task: an event loop with many samples in flight."""
+"""A worker's share of one run: many samples in flight on an event loop."""
 
 import asyncio
-import pickle
-import platform
-import resource
 import time
 import traceback
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cluster.sharding.channel import Address, Channel, dial
-from cluster.sharding.messages import Briefing, Grant, Job, Stop
+from cluster.sharding.messages import Briefing, Grant, Job, ModelNeeded, Stop
+from cluster.sharding.slots import Capacity
 from cluster.sharding.uplink import Uplink
 from evalfleet.calls.ledger import Metered
 from evalfleet.errors import BadInput, Halt, ModelError, describe
-from evalfleet.grading import Grader
 from evalfleet.models import derive_seed
+from evalfleet.options.sampling import with_flags
 from evalfleet.store import records
 from evalfleet.store.records import Record
-from evalfleet.system.garbage import collect_seldom
 from evalfleet.task import Context, Sample, Solution
-from judge.assembly import grader_for
 
 _VERDICTS_IN_FLIGHT = 256
 
 
-def run_shard(pickled_briefing: bytes, driver: Address, number: int, slots: int) -> None:
-    collect_seldom()
-    try:
-        briefing = pickle.loads(pickled_briefing)
-    except ImportError as error:
-        raise BadInput(
-            f"A worker on {platform.node()} cannot load the task: {error}. Install it on every node, "
-            "or run it from its own folder as `evalfleet run module:Task`."
-        ) from None
-    # Each slot holds a connection, and the usual soft limit is 1,024 files.
-    with suppress(ValueError, OSError):
-        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    asyncio.run(serve_driver(briefing, driver, number, slots))
-
-
-async def serve_driver(briefing: Briefing, driver: Address, number: int, slots: int) -> None:
+async def serve_driver(briefing: Briefing, driver: Address, number: int, capacity: Capacity) -> None:
     task = briefing.task
+    sandbox = capacity.sandbox(unsafe=task.options.unsafe_no_sandbox)
+    if task.needs_sandbox():
+        await asyncio.to_thread(sandbox.check)
     channel = await dial(driver)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(channel.close)
@@ -54,33 +37,53 @@ async def serve_driver(briefing: Briefing, driver: Address, number: int, slots: 
             role: Metered(await stack.enter_async_context(connector.connect(uplink)))
             for role, connector in briefing.connectors.items()
         }
-        grader = grader_for(
-            task.grader_name(), uplink.models.get("judge"), briefing.rubric, task.options.judge_max_tokens
-        )
+        models: dict[str, Any] = {role: _Absent(uplink) for role in briefing.absent} | uplink.models
+        grader = briefing.grading.build(uplink.models.get("judge"), sandbox)
+        sampling = with_flags(task.sampling(), task.options)
+        context = Context(models=models, grader=grader, sampling=sampling, sandbox=sandbox)
         channel.send(number)
-        await Shard(briefing, grader, uplink, slots).follow(channel)
+        await Shard(briefing, context, uplink, capacity).follow(channel)
         uplink.send()
 
 
-class Shard:
-    def __init__(self, briefing: Briefing, grader: Grader, uplink: Uplink, slots: int) -> None:
-        self._task = briefing.task
-        self._sampling = briefing.task.sampling()
-        self._grader = grader
+class _Absent:
+    """It never answers, since a `score` that caught a failure would give a verdict without the model."""
+
+    def __init__(self, uplink: Uplink) -> None:
         self._uplink = uplink
-        self._slots = asyncio.Semaphore(slots)
-        self._verdict_slots = asyncio.Semaphore(max(slots, _VERDICTS_IN_FLIGHT))
+
+    async def generate(self, *_: object, **__: object) -> None:
+        self._uplink.halt(
+            ModelNeeded("The task's `score` calls the model. Regrade with the run's own command.")
+        )
+        await asyncio.Event().wait()
+
+    loglikelihood = generate
+
+
+class Shard:
+    def __init__(self, briefing: Briefing, context: Context, uplink: Uplink, capacity: Capacity) -> None:
+        self._task = briefing.task
+        self._turn = briefing.turn
+        self._shared_context = context
+        self._uplink = uplink
+        self._capacity = capacity
+        self._verdict_slots = asyncio.Semaphore(max(capacity.slots, _VERDICTS_IN_FLIGHT))
         self._running: set[asyncio.Task[None]] = set()
+        self._queued: set[asyncio.Task[Any] | None] = set()
+        self._has_begun = False
         self._stopping = False
         self._leave = asyncio.Event()
 
     async def follow(self, channel: Channel) -> None:
         """Does what the driver says, until it has said to stop or is gone."""
         listening = asyncio.create_task(self._listen(channel))
-        await self._leave.wait()
-        unfinished = [listening, *self._running]
-        for running in unfinished:
-            running.cancel()
+        try:
+            await self._leave.wait()
+        finally:
+            unfinished = [listening, *self._running]
+            for running in unfinished:
+                running.cancel()
         await asyncio.wait(unfinished)
 
     async def _listen(self, channel: Channel) -> None:
@@ -90,6 +93,8 @@ class Shard:
                     self._uplink.on_grant(order)
                 elif isinstance(order, Stop):
                     self._stopping = True
+                    for waiting in filter(None, self._queued):
+                        waiting.cancel()
                     asyncio.get_running_loop().call_later(
                         order.grace_s if self._running else 0, self._leave.set
                     )
@@ -99,10 +104,11 @@ class Shard:
         finally:
             self._leave.set()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         running = asyncio.create_task(work)
         self._running.add(running)
         running.add_done_callback(self._forget)
+        return running
 
     def _forget(self, running: asyncio.Task[None]) -> None:
         self._running.remove(running)
@@ -113,28 +119,55 @@ class Shard:
             self._leave.set()
 
     async def _work(self, job: Job) -> None:
-        async with self._slots:
-            previous: Solution | None = None
-            failed_before: str | None = None
-            for sample in job.samples:
-                if self._stopping:
-                    return
-                context = self._context(sample, job.repeat, previous)
-                record, solution = job.stored.get(sample.id), None
-                if record is None:
-                    record, solution = await self._solve(sample, job.repeat, context, failed_before)
-                    self._uplink.store(record)
-                if record.get("status") == "error":
-                    failed_before = failed_before or sample.id
-                    continue
-                previous = solution or records.solution_of(record, self._task, sample)
-                if not record.get("status"):
-                    self._spawn(self._score(sample, previous, context, record))
+        self._queued.add(me := asyncio.current_task())
+        try:
+            await self._capacity.take_slot(self._turn)
+        finally:
+            self._queued.remove(me)
+        try:
+            if not self._has_begun:
+                # The first report starts the run's clock.
+                self._has_begun = True
+                self._uplink.send()
+            scoring = await self._solve_in_order(job)
+            if scoring and all(sample.id in job.stored for sample in job.samples):
+                # With nothing to generate, this alone keeps a whole run from being sent at once.
+                await asyncio.wait(scoring)
+        finally:
+            self._capacity.free_slot()
         self._uplink.free_slot()
 
+    async def _solve_in_order(self, job: Job) -> list[asyncio.Task[None]]:
+        """Returns the scoring that it has set going."""
+        previous: Solution | None = None
+        failed_before: str | None = None
+        scoring = []
+        for sample in job.samples:
+            if self._stopping:
+                break
+            context = self._context(sample, job.repeat, previous)
+            record, solution = job.stored.get(sample.id), None
+            if record is None:
+                record, solution = await self._solve(sample, job.repeat, context, failed_before)
+                self._uplink.store(record)
+            if record.get("status") == "error":
+                failed_before = failed_before or sample.id
+                continue
+            previous = solution or records.solution_of(record, self._task, sample)
+            if not record.get("status"):
+                scoring.append(self._spawn(self._score(sample, previous, context, record)))
+        return scoring
+
     def _context(self, sample: Sample, repeat: int, previous: Solution | None) -> Context:
-        sampling = replace(self._sampling, seed=derive_seed(self._sampling.seed, sample.id, repeat))
-        return Context(models=self._uplink.models, grader=self._grader, sampling=sampling, previous=previous)
+        shared = self._shared_context
+        sampling = replace(shared.sampling, seed=derive_seed(shared.sampling.seed, sample.id, repeat))
+        return Context(
+            models=shared.models,
+            grader=shared.grader,
+            sampling=sampling,
+            previous=previous,
+            sandbox=shared.sandbox,
+        )
 
     async def _solve(
         self, sample: Sample, repeat: int, context: Context, failed_before: str | None
@@ -153,7 +186,7 @@ class Shard:
 
     async def _score(self, sample: Sample, solution: Solution, context: Context, record: Record) -> None:
         async with self._verdict_slots:
-            if self._stopping and "judge" in context.models:
+            if self._stopping and "judge" in self._uplink.models:
                 return
             try:
                 verdict = await self._task.score(sample, solution, context)

@@ -1,9 +1,30 @@
 """Messages to the person at the terminal. Standard output is kept for results."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from evalfleet.system.log import log
 from evalfleet.system.text import printable
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def printing_the_log() -> Iterator[None]:
+    before = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [_Printer()], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate, level = before
+        log.setLevel(level)

@@ -47,7 +47,7 @@ def parse_flags(
                     *([short[name]] if name in short else []),
                 ]
                 section.add_argument(*spellings, dest=name, **_flag(model, name))
-    given, unknown = parser.parse_known_args(argv)
+    given, unknown = parser.parse_known_args(_switches_folded(model, argv))
     if unknown:
         near = difflib.get_close_matches(unknown[0], [flag_name(name) for name in model.model_fields], n=1)
         parser.error(f"Unknown argument {unknown[0].split('=')[0]}" + (f" (try {near[0]})" if near else ""))
@@ -84,6 +84,24 @@ def _other_spellings(model: type[BaseModel], name: str) -> list[str]:
     aliases = getattr(model.model_fields[name].validation_alias, "choices", [])
     spellings = {spelling for alias in aliases for spelling in (f"--{alias}", flag_name(alias))}
     return sorted(spellings - {flag_name(name)})
+
+
+def _switches_folded(model: type[BaseModel], argv: Sequence[str]) -> list[str]:
+    """Another tool's switch may be followed by `true` or `false`."""
+    switches = {
+        spelling: name
+        for name, field in model.model_fields.items()
+        if bool in types_within(field.annotation) and field.validation_alias
+        for spelling in (flag_name(name), *_other_spellings(model, name))
+    }
+    folded: list[str] = []
+    for argument in argv:
+        for word in argument.split("=", 1) if argument.partition("=")[0] in switches else [argument]:
+            if folded and folded[-1] in switches and word.lower() in ("true", "false"):
+                folded[-1:] = to_flags({switches[folded[-1]]: word.lower() == "true"})
+            else:
+                folded.append(word)
+    return folded
 
 
 def _is_list(model: type[BaseModel], name: str) -> bool:

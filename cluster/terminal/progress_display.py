@@ -3,50 +3,59 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from cluster.terminal.console import say
-from evalfleet.store.spec import Progress
+from evalfleet.analysis.measures import running
+from evalfleet.store.spec import Progress, RunSpec
 
+REFRESH_EVERY_S = 0.25
 _LINE_EVERY_S = 5
 
+Show = Callable[[int, int, str], None]
+"""Takes the samples done, their total, and a remark."""
 
-def _scores(progress: Progress) -> str:
-    parts = [f"accuracy so far {progress.correct / progress.ok:.3f}"] if progress.ok else []
+
+def scores_so_far(spec: RunSpec, progress: Progress) -> str:
+    parts = [f"{name} so far {value:.3f}" for name, value in running(spec, progress).items()][:1]
     parts += [f"{count} {name}" for name in ("errors", "ungraded") if (count := getattr(progress, name))]
     return ", ".join(parts)
 
 
-@contextmanager
-def progress_display(progress: Progress, total: int) -> Iterator[Callable[[], None]]:
-    """Gives a function to call whenever `progress` has changed."""
-    with (_bar if sys.stderr.isatty() else _lines)(progress, total) as update:
-        yield update
+def progress_display() -> AbstractContextManager[Show]:
+    return _bar() if sys.stderr.isatty() else _lines()
 
 
 @contextmanager
-def _lines(progress: Progress, total: int) -> Iterator[Callable[[], None]]:
-    last_line = time.monotonic()
+def _lines() -> Iterator[Show]:
+    line, due = "", 0.0
 
-    def line() -> None:
-        say(f"{progress.done}/{total} samples, {_scores(progress)}".rstrip(", "))
+    def show(done: int, total: int, remark: str) -> None:
+        nonlocal line, due
+        line = f"{done}/{total} samples, {remark}".rstrip(", ")
+        if time.monotonic() >= due:
+            if due:
+                say(line)
+            due = time.monotonic() + _LINE_EVERY_S
 
-    def update() -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _LINE_EVERY_S:
-            last_line = time.monotonic()
-            line()
-
-    yield update
-    line()
+    yield show
+    if line:
+        say(line)
 
 
 @contextmanager
-def _bar(progress: Progress, total: int) -> Iterator[Callable[[], None]]:
+def _bar() -> Iterator[Show]:
     from rich import progress as rich
     from rich.console import Console
 
-    columns = [rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeRemainingColumn(), "{task.description}"]
-    with rich.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as display:  # type: ignore[arg-type]
-        bar = display.add_task("", total=total, completed=progress.done)
-        yield lambda: display.update(bar, completed=progress.done, description=_scores(progress))
+    remark_column = rich.TextColumn("{task.description}", markup=False)
+    columns = [rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeRemainingColumn(), remark_column]
+    display = rich.Progress(*columns, console=Console(stderr=True), refresh_per_second=4)
+    with ExitStack() as stack:
+
+        def show(done: int, total: int, remark: str) -> None:
+            if not display.task_ids:
+                stack.enter_context(display).add_task("", completed=done)
+            display.update(display.task_ids[0], completed=done, total=total, description=remark)
+
+        yield show

@@ -73,6 +73,12 @@ def read_schema(folder: Folder) -> pa.Schema:
     raise BadInput(f"{folder.location} holds no samples yet.")
 
 
+def damaged_parts(folder: Folder) -> list[str]:
+    return [
+        name for name in part_names(folder) + part_names(folder, GENERATIONS) if not is_whole(folder, name)
+    ]
+
+
 def is_whole(folder: Folder, name: str) -> bool:
     """Fetches first and decodes after, so that an outage of the store is not taken for damage."""
     content = pa.BufferReader(folder.read(name) or b"")

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import COMPACTED, SAMPLES, part_names, read_part
+from evalfleet.store.records import Record
 from evalfleet.store.schema import conformed
 
 _SETTINGS = {"compression": "zstd", "compression_level": 1, "write_page_checksum": True}
@@ -31,6 +32,12 @@ class PartSeries:
 def slices(folder: Folder, under: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     for name in part_names(folder, under):
         yield from read_part(folder, name, columns)
+
+
+def records(folder: Folder, under: str, columns: Sequence[str] | None = None) -> Iterator[Record]:
+    for table in slices(folder, under, columns):
+        for batch in table.to_batches(1024):
+            yield from batch.to_pylist()
 
 
 def compact(folder: Folder, schema: pa.Schema, keep: Callable[[pa.Table], pa.Table] | None = None) -> None:

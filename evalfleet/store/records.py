@@ -34,6 +34,8 @@ COLUMNS: dict[str, Any] = {
     "completion_tokens": int,
     "latency_s": float,
 }
+LATER_COLUMNS: dict[str, Any] = {"stop_string": str, "vote_key": str}
+"""Format 1 lacks these, so a task may have taken the names for its own."""
 SCORES = "<scores>"
 """A record holds its verdict's scores under this key, until each is written as a column."""
 
@@ -50,6 +52,7 @@ def generated(sample: Sample, repeat: int, solution: Solution, latency_s: float)
     """A row that still waits for its verdict."""
     prompt = solution.prompt
     return _about(sample, repeat) | {
+        **({"stop_string": solution.stop_string} if solution.stop_string else {}),
         **solution.columns,
         "prompt": prompt if isinstance(prompt, str) else json.dumps(prompt, ensure_ascii=False),
         "response": solution.response,
@@ -72,6 +75,7 @@ def graded(record: Record, verdict: Verdict) -> Record:
         return graded(record, Verdict(reason=f"The score {unfit[0]} is {scores[unfit[0]]}."))
     return record | {
         "error": None,
+        **({"vote_key": verdict.vote} if verdict.vote else {}),
         **verdict.columns,
         SCORES: scores,
         "status": "ungraded" if verdict.correct is None and not verdict.scores else "ok",
@@ -99,6 +103,7 @@ def solution_of(record: Record, task: Task[Any], sample: Sample) -> Solution:
         finish_reason=record["finish_reason"],
         prompt_tokens=record["prompt_tokens"],
         completion_tokens=record["completion_tokens"],
+        stop_string=record.get("stop_string"),
         columns={name: record.get(name) for name in task.columns},
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from evalfleet.calls.ledger import Tally
+from evalfleet.calls.usage import Usage
 from evalfleet.metrics import Metric
 from evalfleet.system.digests import digest
 
@@ -41,6 +41,13 @@ class RunSpec(Stored):
     """Everything that changes generations, by name. No replica count, concurrency or address."""
     verdict_settings: dict[str, Any]
     """Everything else that changes verdicts."""
+    generation_checks: dict[str, str | None] = {}
+    """Digests of a user's code and files. They do not name the default folder, since format 1 lacks them."""
+    verdict_checks: dict[str, str | None] = {}
+    task_reference: str | None = None
+    """A user's class, as `module:Class`, for `rescore`."""
+    has_own_score: bool | None = None
+    """Whether the task does more than ask its grader. Format 1 does not say."""
     versions: dict[str, str]
     created_at: str
     rescored_from: str | None = None
@@ -70,20 +77,6 @@ def differences(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tupl
     }
 
 
-class Usage(Stored):
-    calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    cost_usd: float | None = None
-
-    def add(self, tally: Tally) -> None:
-        self.calls += tally.calls
-        self.prompt_tokens += tally.prompt_tokens
-        self.completion_tokens += tally.completion_tokens
-        if tally.cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0.0) + tally.cost_usd
-
-
 class Progress(Stored):
     """Rewritten about once a second while the run is live. Totals are over all resumes."""
 
@@ -103,8 +96,8 @@ class Progress(Stored):
     """What counts against `--max-cost`: money spent, and the worst case of calls that may have been."""
     cause: str | None = None
     """Why the run last stopped short."""
-    stopped_early: dict[str, Any] | None = None
-    """What `--against` had decided when it ended the run."""
+    against: dict[str, Any] | None = None
+    """What `--against` decided, if the run last ended with it."""
 
     @property
     def done(self) -> int:

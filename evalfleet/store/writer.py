@@ -1,84 +1,116 @@
 """The only writer of a run: opening its folder, resuming it, adding rows and closing it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from evalfleet.errors import BadInput
-from evalfleet.store import layout, parts
+from evalfleet.store import layout, parts, resuming
 from evalfleet.store.folder import Folder
 from evalfleet.store.layout import GENERATIONS, SAMPLES
 from evalfleet.store.lease import Lease
 from evalfleet.store.records import SCORES, Key, Record, key_of
 from evalfleet.store.schema import to_table, with_scores
-from evalfleet.store.spec import Progress, RunSpec, differences
+from evalfleet.store.spec import Progress, RunSpec
 
-_NO_VERDICT = dict.fromkeys(("status", "correct", "prediction", "grader_reason", "error"))
+Say = Callable[[str], None]
+
+_NO_VERDICT = dict.fromkeys(("status", "correct", "prediction", "grader_reason", "error", "vote_key"))
+_KEY = ("sample_id", "repeat")
+_ROWS_IN_A_PART = 4096
 
 
 @contextmanager
-def open_run(
-    folder: Folder, spec: RunSpec, schema: pa.Schema, say: Callable[[str], None]
-) -> Iterator["RunWriter"]:
+def open_run(folder: Folder, spec: RunSpec, schema: pa.Schema, say: Say) -> Iterator["RunWriter"]:
     """Starts the run in this folder, or resumes it. Refuses a folder that holds anything else."""
+    with hold_run(folder, spec, schema, say) as writer:
+        writer.prepare()
+        yield writer
+
+
+@contextmanager
+def hold_run(
+    folder: Folder,
+    spec: RunSpec,
+    schema: pa.Schema,
+    say: Say,
+    grows_from: Callable[[RunSpec], bool] = lambda _: False,
+) -> Iterator["RunWriter"]:
+    """The first half of `open_run`, which leaves what is stored as it is."""
     with ExitStack() as stack:
-        try:
+        with _writing_to(folder):
             _check_is_ours(folder)
             lease = Lease(folder)
             stack.enter_context(lease.held())
-            writer = RunWriter(folder, spec, schema, lease)
-            writer.prepare(say)
-        except OSError as error:
-            raise BadInput(f"Cannot write results to {folder.location}: {error}") from None
+            writer = RunWriter(folder, spec, schema, lease, say)
+            writer.take_stock(grows_from)
         yield writer
 
 
 class RunWriter:
-    def __init__(self, folder: Folder, spec: RunSpec, schema: pa.Schema, lease: Lease) -> None:
+    def __init__(self, folder: Folder, spec: RunSpec, schema: pa.Schema, lease: Lease, say: Say) -> None:
         self.folder = folder
         self.spec = spec
-        self.progress = Progress()
+        self.progress = layout.read_progress(folder)
         self.finished: set[Key] = set()
-        """Rows that were already graded when the run was opened."""
+        """Rows that needed nothing more when the run was opened."""
+        self.outdating: list[str] = []
+        """What has changed since the stored verdicts were given."""
+        self._stored = layout.read_spec(folder)
         self._schema = schema
+        self._scores_written: list[str] = []
         self._lease = lease
+        self._say = say
         self._samples = parts.PartSeries(folder, SAMPLES)
         self._generations = parts.PartSeries(folder, GENERATIONS)
 
-    def prepare(self, say: Callable[[str], None]) -> None:
-        """Leaves only graded rows in `samples/`. Each step is safe to repeat after a crash."""
-        stored = layout.read_spec(self.folder)
-        if stored and layout.has_rows(self.folder):
-            _check_same_generations(self.folder, stored, self.spec)
-            self.spec = self.spec.model_copy(update={"created_at": stored.created_at})
-        self.progress = layout.read_progress(self.folder)
-        self.folder.delete(layout.SUMMARY)
-        self.folder.delete_drafts()
-        if stored:
+    def take_stock(self, grows_from: Callable[[RunSpec], bool]) -> None:
+        if stored := self._stored:
+            resuming.check_same_generations(self.folder, stored, self.spec, grows_from)
             parts.finish_compaction(self.folder)
-            self._set_damaged_parts_aside(say)
-            if changed := differences(stored.verdict_settings, self.spec.verdict_settings):
-                say(f"Grading every stored generation again, since this changed: {', '.join(changed)}.")
-            self._keep_columns(stored, scores=[] if changed else stored.scores)
-            self._reopen_rows(regrade_all=bool(changed))
-        self.write_spec(self.spec)
-        self._count_finished()
-        self.write_progress(self.progress)
+            for name in layout.damaged_parts(self.folder):
+                self.folder.move(name, f"{layout.DAMAGED}/{name.replace('/', '-')}.damaged")
+                self._say(
+                    f"{name} is damaged. It was moved to {layout.DAMAGED}/, and its samples will be redone."
+                )
+            if layout.has_rows(self.folder):
+                self.spec = self.spec.model_copy(update={"created_at": stored.created_at})
+                self.outdating = resuming.other_verdicts(stored, self.spec)
 
-    def waiting_generations(self) -> dict[Key, Record]:
-        return self._without_verdicts(self.finished)
+    def prepare(self, source: Folder | None = None) -> None:
+        """Leaves only graded rows in `samples/`. Each step is safe to repeat after a crash.
 
-    def finished_rows(self, keys: Collection[Key]) -> dict[Key, Record]:
-        if not keys:
-            return {}
-        rows = (row for table in parts.slices(self.folder, SAMPLES) for row in table.to_pylist())
+        Rows that the run lacks are taken from `source`: the run that it rescores, or a smaller one.
+        """
+        with _writing_to(self.folder):
+            self.folder.delete(layout.SUMMARY)
+            self.folder.delete_drafts()
+            if self.outdating:
+                self._say(
+                    f"Grading every stored generation again, since this changed: {', '.join(self.outdating)}."
+                )
+            if stored := self._stored:
+                self._keep_columns(self.folder, stored)
+                self._add_scores([] if self.outdating else stored.scores)
+                self._reopen_rows(regrade_all=bool(self.outdating))
+            self.write_spec(self.spec)
+            if source:
+                self._take_rows(source)
+            self._count_finished()
+            self.write_progress(self.progress)
+
+    def waiting_generations(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
+        return self._without_verdicts(self.finished, columns)
+
+    def rows(self, keys: Collection[Key]) -> dict[Key, Record]:
+        rows = chain(self.waiting_generations(), parts.records(self.folder, SAMPLES)) if keys else ()
         return {key: row for row in rows if (key := key_of(row)) in keys}
 
     def scored_rows(self) -> Iterator[Record]:
-        for table in parts.slices(self.folder, SAMPLES):
-            yield from (row for row in table.to_pylist() if row["status"] == "ok")
+        return (row for row in parts.records(self.folder, SAMPLES) if row["status"] == "ok")
 
     def warm_up(self) -> None:
         """Arrow imports pandas with its first table, which is better done while the shards are starting."""
@@ -86,21 +118,23 @@ class RunWriter:
 
     def write_spec(self, spec: RunSpec) -> None:
         self._write_json(layout.SPEC, spec.model_dump(mode="json"))
-        self.spec = spec
+        self.spec, self._scores_written = spec, spec.scores
 
     def write_progress(self, progress: Progress) -> None:
         self._write_json(layout.PROGRESS, progress.model_dump(mode="json"))
 
     def write_samples(self, records: Sequence[Record]) -> None:
         names = dict.fromkeys(name for record in records for name in record.get(SCORES, ()))
-        if new := [name for name in names if name not in self.spec.scores]:
-            schema = with_scores(self._schema, new)
-            self.write_spec(self.spec.model_copy(update={"scores": self.spec.scores + new}))
-            self._schema = schema
+        self._add_scores(names)
+        # run.json names a score before a part holds it. After a failed write it is tried again.
+        if self.spec.scores != self._scores_written:
+            self.write_spec(self.spec)
         self._write_part(self._samples, records)
 
-    def write_generations(self, records: Sequence[Record]) -> None:
-        self._write_part(self._generations, records)
+    def write_generations(self, records: Iterable[Record]) -> None:
+        remaining = iter(records)
+        while batch := list(islice(remaining, _ROWS_IN_A_PART)):
+            self._write_part(self._generations, batch)
 
     def tidy(self) -> None:
         """Compacts the parts, and drops the generations that have their verdicts by now."""
@@ -108,9 +142,7 @@ class RunWriter:
         if any("/part-" in name for name in layout.part_names(self.folder)):
             parts.compact(self.folder, self._schema)
         if names := layout.part_names(self.folder, GENERATIONS):
-            tables = parts.slices(self.folder, SAMPLES, ["sample_id", "repeat"])
-            stored = {key_of(row) for table in tables for row in table.to_pylist()}
-            self.write_generations(list(self._without_verdicts(stored).values()))
+            self.write_generations(self._without_verdicts(self._keys(SAMPLES)))
             for name in names:
                 self.folder.delete(name)
 
@@ -126,60 +158,83 @@ class RunWriter:
             self._lease.confirm()
             series.write(to_table(records, self._schema))
 
-    def _without_verdicts(self, graded: Collection[Key]) -> dict[Key, Record]:
-        rows = (row for table in parts.slices(self.folder, GENERATIONS) for row in table.to_pylist())
-        return {key: row for row in rows if (key := key_of(row)) not in graded}
+    def _keys(self, under: str) -> set[Key]:
+        return set(map(key_of, parts.records(self.folder, under, _KEY)))
 
-    def _set_damaged_parts_aside(self, say: Callable[[str], None]) -> None:
-        for name in layout.part_names(self.folder) + layout.part_names(self.folder, GENERATIONS):
-            if not layout.is_whole(self.folder, name):
-                self.folder.move(name, f"{layout.DAMAGED}/{name.replace('/', '-')}.damaged")
-                say(f"{name} is damaged. It was moved to {layout.DAMAGED}/, and its samples will be redone.")
+    def _without_verdicts(self, graded: set[Key], columns: Sequence[str] | None = None) -> Iterator[Record]:
+        seen: set[Key] = set()
+        for row in parts.records(self.folder, GENERATIONS, columns):
+            if (key := key_of(row)) not in graded and key not in seen:
+                seen.add(key)
+                yield row
 
-    def _keep_columns(self, stored: RunSpec, scores: list[str]) -> None:
+    def _add_scores(self, names: Iterable[str]) -> None:
+        if new := [name for name in names if name not in self.spec.scores]:
+            self._schema = with_scores(self._schema, new)
+            self.spec = self.spec.model_copy(update={"scores": self.spec.scores + new})
+
+    def _keep_columns(self, folder: Folder, stored: RunSpec) -> None:
         """What a task no longer declares is not thrown away."""
-        if layout.has_rows(self.folder):
-            for column in layout.read_schema(self.folder):
-                if column.name not in (*self._schema.names, *stored.scores):
-                    self._schema = self._schema.append(column)
-        self._schema = with_scores(self._schema, scores)
-        self.spec = self.spec.model_copy(update={"scores": scores})
+        for column in layout.read_schema(folder) if layout.has_rows(folder) else ():
+            if column.name not in (*self._schema.names, *stored.scores):
+                self._schema = self._schema.append(column)
 
     def _reopen_rows(self, *, regrade_all: bool) -> None:
         """Drops failed rows, and sends those that need a verdict back to `generations/` first."""
         kept = [] if regrade_all else ["ok"]
-        statuses = parts.slices(self.folder, SAMPLES, ["status"])
-        if all(status in kept for table in statuses for status in table["status"].to_pylist()):
+        if all(row["status"] in kept for row in parts.records(self.folder, SAMPLES, ["status"])):
             return
-        for table in parts.slices(self.folder, SAMPLES):
-            rows = (row for row in table.to_pylist() if row["status"] not in (*kept, "error"))
-            self.write_generations([row | _NO_VERDICT for row in rows])
+        rows = parts.records(self.folder, SAMPLES)
+        self.write_generations(row | _NO_VERDICT for row in rows if row["status"] not in (*kept, "error"))
 
         def keep(table: pa.Table) -> pa.Table:
             return table.filter(pa.array([each in kept for each in table["status"].to_pylist()], pa.bool_()))
 
         parts.compact(self.folder, self._schema, keep)
 
-    def _count_finished(self) -> None:
-        counts = {
-            "correct": 0,
-            "totals": {},
-            "figures": {},
-            "ungraded": 0,
-            "errors": 0,
-            "cause": None,
-            "stopped_early": None,
-        }
-        self.progress = self.progress.model_copy(update=counts)
-        for table in parts.slices(
-            self.folder, SAMPLES, ["sample_id", "repeat", "correct", *self.spec.scores]
-        ):
-            self.finished.update(
-                zip(table["sample_id"].to_pylist(), table["repeat"].to_pylist(), strict=True)
+    def _take_rows(self, source: Folder) -> None:
+        theirs, is_rescore = layout.read_spec(source), self.spec.rescored_from is not None
+        if theirs is None:
+            return
+        self._keep_columns(source, theirs)
+        if is_rescore or not self._stored:
+            made = layout.read_progress(source)
+            self.progress.elapsed_s = made.elapsed_s
+            self.progress.usage |= {
+                role: each for role, each in made.usage.items() if role != "judge" or not is_rescore
+            }
+        kept = ["error"] if is_rescore else [] if resuming.other_verdicts(theirs, self.spec) else ["ok"]
+        seen = self._keys(SAMPLES) | self._keys(GENERATIONS)
+        for table in chain(parts.slices(source, SAMPLES), parts.slices(source, GENERATIONS)):
+            rows = {key: row for row in table.to_pylist() if (key := key_of(row)) not in seen}
+            seen.update(rows)
+            for row in rows.values():
+                scores = {name: row.pop(name, None) for name in theirs.scores}
+                row[SCORES] = scores if row["status"] == "ok" and "ok" in kept else {}
+            self.write_samples([row for row in rows.values() if row["status"] in kept])
+            self.write_generations(
+                row | _NO_VERDICT for row in rows.values() if row["status"] not in (*kept, "error")
             )
-            for name in table.column_names[2:]:
-                self.progress.add_scores(name, table[name].to_pylist())
-        self.progress.ok = len(self.finished)
+
+    def _count_finished(self) -> None:
+        progress = self.progress
+        progress.ok = progress.correct = progress.ungraded = progress.errors = 0
+        progress.totals, progress.figures, progress.cause, progress.against = {}, {}, None, None
+        for table in parts.slices(self.folder, SAMPLES, [*_KEY, "status", "correct", *self.spec.scores]):
+            ids, repeats, statuses = (table[name].to_pylist() for name in (*_KEY, "status"))
+            self.finished.update(zip(ids, repeats, strict=True))
+            progress.ok += statuses.count("ok")
+            progress.errors += statuses.count("error")
+            for name in table.column_names[3:]:
+                progress.add_scores(name, table[name].to_pylist())
+
+
+@contextmanager
+def _writing_to(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot write results to {folder.location}: {error}") from None
 
 
 def _check_is_ours(folder: Folder) -> None:
@@ -191,12 +246,3 @@ def _check_is_ours(folder: Folder) -> None:
                     f"{folder.location} holds {name} but no {layout.SPEC}, so it is not an evalfleet run. "
                     "Give another --output-dir."
                 )
-
-
-def _check_same_generations(folder: Folder, stored: RunSpec, asked: RunSpec) -> None:
-    if changed := differences(stored.generation_settings, asked.generation_settings):
-        lines = "".join(f"\n  {name}: stored {old!r}, now {new!r}" for name, (old, new) in changed.items())
-        raise BadInput(
-            f"{folder.location} holds a run with other settings:{lines}\n"
-            "Repeat its settings to resume it, or give another --output-dir."
-        )

@@ -22,10 +22,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def digest_files(paths: list[Path]) -> str:
+def digest_files(paths: list[Path], *, by_name: bool = True) -> str:
     """Depends on the files' names and bytes, and not on their folder or times."""
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        return digest({path.name: _remembered_digest(path, pool) for path in paths})
+        contents = [_remembered_digest(path, pool) for path in paths]
+    return digest(dict(zip((path.name for path in paths), contents, strict=True)) if by_name else contents)
 
 
 def _remembered_digest(path: Path, pool: Executor) -> str:

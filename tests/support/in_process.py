@@ -1,22 +1,37 @@
-"""The whole driver, with shards on its own event loop in place of Ray tasks. A run takes milliseconds."""
+"""The whole driver, with threads in place of Ray tasks. A run takes milliseconds."""
 
+import asyncio
 import pickle
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import pytest
 from tenacity import wait_none
 
 from cluster.cli import dispatch
-from cluster.sharding.shard import serve_driver
+from cluster.sharding.slots import Capacity
+from cluster.sharding.workers import Crew, work_for
 
 
-class LocalLauncher:
-    def __init__(self, briefing):
-        self._pickled = pickle.dumps(briefing)
+def local_crew(in_flight, **_):
+    slots = list(filter(None, [-(-in_flight // 2), in_flight // 2]))
 
-    async def __call__(self, driver, number, slots):
-        await serve_driver(pickle.loads(self._pickled), driver, number, slots)
+    async def start(driver, seat, _):
+        await asyncio.to_thread(asyncio.run, work_for(driver, Capacity(slots[seat])))
+
+    return Crew("127.0.0.1", start, slots)
+
+
+@contextmanager
+def without_ray():
+    with (
+        mock.patch("cluster.run.session.ray_cluster", nullcontext),
+        mock.patch("cluster.run.execution.announce"),
+        mock.patch("cluster.sharding.ray_tasks.ray_crew", local_crew),
+        mock.patch("cluster.sharding.ray_tasks.pickled", pickle.dumps),
+        mock.patch("evalfleet.calls.retries.wait_random_exponential", lambda **_: wait_none()),
+    ):
+        yield
 
 
 @pytest.fixture
@@ -24,16 +39,7 @@ def evalfleet(capsys):
     """Runs the `evalfleet` command, and returns what it printed."""
 
     def command(*arguments, expect=0):
-        with (
-            mock.patch("cluster.run.driver.ray_cluster", nullcontext),
-            mock.patch("cluster.run.driver.announce"),
-            mock.patch("cluster.sharding.ray_tasks.RayLauncher", LocalLauncher),
-            mock.patch(
-                "cluster.sharding.ray_tasks.slots_per_shard",
-                lambda slots: list(filter(None, [slots // 2, -(-slots // 2)])),
-            ),
-            mock.patch("evalfleet.calls.retries.wait_random_exponential", lambda **_: wait_none()),
-        ):
+        with without_ray():
             code = dispatch(list(map(str, arguments)))
         printed = capsys.readouterr()
         assert code == expect, printed.out + printed.err

@@ -63,7 +63,7 @@ def test_parts_are_compacted_into_one_file_in_sample_order(tmp_path):
         writer.write_samples([row(10), row(2)])
         writer.write_samples([row(1, "error")])
         writer.tidy()
-        assert list(writer.waiting_generations()) == [("3", 0)]
+        assert list(map(records.key_of, writer.waiting_generations())) == [("3", 0)]
     assert len(list(tmp_path.glob("samples/*"))) == 1
     assert ids_in(tmp_path) == ["1", "2", "10"]
 
@@ -73,7 +73,7 @@ def test_resuming_keeps_graded_rows_regrades_ungraded_ones_and_drops_errors(tmp_
         writer.write_samples([row(0), row(1, "ungraded"), row(2, "error")])
     with opened(tmp_path) as writer:
         assert writer.finished == {("0", 0)}
-        assert [each["response"] for each in writer.waiting_generations().values()] == ["answer 1"]
+        assert [each["response"] for each in writer.waiting_generations()] == ["answer 1"]
         assert (writer.progress.ok, writer.progress.correct, writer.progress.errors) == (1, 1, 0)
 
 
@@ -82,7 +82,7 @@ def test_another_grader_sends_every_generation_back_for_a_verdict(tmp_path):
         writer.write_samples([row(0), row(1)])
     with opened(tmp_path, grader="math") as writer:
         assert writer.finished == set()
-        assert [each["correct"] for each in writer.waiting_generations().values()] == [None, None]
+        assert [each["correct"] for each in writer.waiting_generations()] == [None, None]
     assert ids_in(tmp_path) == []
 
 
@@ -187,8 +187,8 @@ def test_a_crash_before_any_file_operation_never_doubles_or_loses_a_generation(t
 
     def attempt(statuses, grader):
         with opened(path, grader=grader) as writer:
-            waiting = writer.waiting_generations()
-            assert generated <= writer.finished | waiting.keys()
+            waiting = set(map(records.key_of, writer.waiting_generations()))
+            assert generated <= writer.finished | waiting
             for index, status in enumerate(statuses):
                 key = (str(index), 0)
                 if key in writer.finished or (key in waiting and status == "error"):

@@ -241,7 +241,7 @@ def test_a_group_runs_in_order_and_resumes_where_it_failed(evalfleet, server, tm
     evalfleet(*command, expect=3)
     errors = rows(tmp_path).set_index("sample_id")["error"].dropna()
     assert list(errors.index) == ["a2", "a3"]
-    assert errors["a2"].startswith("KeyError: 'oops' (test_driver.py, line")
+    assert errors["a2"].startswith("KeyError: 'oops' (test_execution.py, line")
 
     monkeypatch.setattr(Chain, "broken", {"a1", "b1"})
     evalfleet(*command)

@@ -1,0 +1,64 @@
+"""What is checked once a run is known to have work to do, before anything is lost or spent on it."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+from cluster.run.plan import Plan
+from cluster.run.roles import Role
+from cluster.sharding.recorder import Recorder
+from evalfleet.calls.ledger import Metered
+from evalfleet.calls.serving import Connector, OnCluster
+from evalfleet.errors import ContextOverflow, Halt, ModelError, describe
+from evalfleet.grading import Answer
+from evalfleet.models import Request
+from evalfleet.options.sampling import with_flags
+from evalfleet.store.writer import RunWriter
+from evalfleet.task import Task
+from judge.assembly import Grading
+
+_TRIALS = 3
+
+
+def check_models(plan: Plan) -> None:
+    choice, task = plan.roles["model"].choice, plan.task
+    if isinstance(choice, OnCluster) and type(task).solve is Task.solve:
+        from evalfleet.data.weights import check_context
+
+        sampling = with_flags(task.sampling(), task.options)
+        prompts = (Request(task.prompt(sample), sampling).prompt for sample in plan.samples)
+        check_context(choice, prompts, sampling.max_tokens)
+
+
+def check_gpus(roles: Mapping[str, Role]) -> None:
+    served = {name: role.choice for name, role in roles.items() if isinstance(role.choice, OnCluster)}
+    if len(served) > 1:
+        from deployments.models import capacity
+
+        capacity.check_gpus(served)
+
+
+async def try_judge(connector: Connector, grading: Grading, writer: RunWriter, recorder: Recorder) -> None:
+    """Asks for a verdict that the regrading will want anyway, and so will find in the cache."""
+    from judge.llm import LlmGrader
+
+    failure = None
+    async with connector.connect(recorder.ledger) as model:
+        judge = Metered(model)
+        grader = LlmGrader(judge, grading.rubric, grading.judge_max_tokens, grading.scale)
+        for row in islice((row for row in writer.scored_rows() if row["response"].strip()), _TRIALS):
+            answer = Answer(
+                response=row["response"],
+                reference=row["reference"],
+                question=row["input"],
+                choices=tuple(row["choices"] or ()),
+            )
+            try:
+                await grader.grade(answer)
+            except ModelError as error:
+                failure = None if isinstance(error, ContextOverflow) else error
+            else:
+                failure = None
+                break
+    recorder.add([], {"judge": judge.take_tally()})
+    if failure:
+        raise Halt(f"The judge does not answer: {describe(failure)}")

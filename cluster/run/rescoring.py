@@ -1,0 +1,145 @@
+"""The plan for grading a stored run's generations again, into another folder."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from cluster.run import fingerprint, roles
+from cluster.run.grading import choose_grading
+from cluster.run.plan import Plan, check_gradable, declarations, load_samples, tag_types
+from cluster.run.results_location import output_folder
+from cluster.runtime.loading import find_task
+from evalfleet.analysis.runs import StoredRun
+from evalfleet.errors import BadInput
+from evalfleet.options import GraderOptions, RunOptions
+from evalfleet.store import layout, parts
+from evalfleet.store.folder import Folder
+from evalfleet.store.lease import is_live
+from evalfleet.store.spec import FORMAT_VERSION, RunSpec
+from evalfleet.task import Sample, Task
+
+_ABOUT_THE_GRADER = ("grader", "judge", "rubric")
+
+
+class _FromRows(Task[RunOptions]):
+    """Stands in for a task whose `score` needs only what is stored, so that its data need not be at hand."""
+
+    @staticmethod
+    def samples(folder: Folder) -> Iterator[Sample]:
+        seen: set[str] = set()
+        for under in (layout.SAMPLES, layout.GENERATIONS):
+            for row in parts.records(folder, under, ["sample_id", "input", "reference", "choices"]):
+                if (name := row["sample_id"]) not in seen:
+                    seen.add(name)
+                    choices = tuple(row["choices"] or ())
+                    yield Sample(id=name, input=row["input"], reference=row["reference"], choices=choices)
+
+    def load(self) -> list[Sample]:
+        return []
+
+
+def plan_rescoring(source: StoredRun, given: GraderOptions, output_dir: str, task_name: str | None) -> Plan:
+    stored, notes = source.spec, list(source.spec.notes)
+    _check_folders(source, output_folder(output_dir))
+    grading_options = _grading_options(stored, given) | {"output_dir": output_dir}
+    kind = _task_class(stored, given, task_name, notes)
+    has_own_score = kind is not None and kind.score is not Task.score and not hasattr(kind, "_rescore")
+    changes: dict[str, Any] = {"verdict_checks": stored.verdict_checks}
+    if kind and has_own_score:
+        task, samples = _reloaded(kind, stored, grading_options)
+        columns = tag_types(task, samples) | dict(task.columns)
+        changes = declarations(task) | {"verdict_checks": fingerprint.own_checks(task)[1]}
+    else:
+        task = _FromRows(RunOptions.model_validate(grading_options))
+        vars(task).update(default_grader=stored.grader, columns=kind.columns if kind else {})
+        if kind and hasattr(kind, "_rescore"):
+            vars(task)["score"] = kind(task.options)._rescore  # type: ignore[attr-defined]
+        samples, columns = list(_FromRows.samples(source.folder)), {}
+        if stored.has_own_score and not hasattr(kind, "_rescore"):
+            changes = {"verdict_checks": dict.fromkeys(stored.verdict_checks, "not used"), "metrics": []}
+
+    grading = replace(choose_grading(task.options, task.grader_name()), votes=stored.repeats > 1)
+    check_gradable(task, grading, samples, notes)
+    judges = {"judge": choice} if (choice := task.roles().get("judge")) else {}
+    resolved = roles.resolve(judges, task.options.max_cost)
+    judge = resolved["judge"].identity if resolved else None
+    models = {role: identity for role, identity in stored.models.items() if role != "judge"}
+    kept = {
+        name: value
+        for name, value in stored.verdict_settings.items()
+        if not name.startswith(_ABOUT_THE_GRADER)
+    }
+    changes |= {
+        "format_version": FORMAT_VERSION,
+        "grader": grading.name,
+        "rescored_from": source.folder.location,
+        "options": stored.options | task.options.model_dump(mode="json", include=set(grading_options)),
+        "models": models | ({"judge": judge} if judge else {}),
+        "verdict_settings": kept
+        | grading.settings(judge)
+        | (fingerprint.scoring(task) if has_own_score else {}),
+        "scores": [],
+        "notes": list(dict.fromkeys(notes)),
+    }
+    return Plan(task, samples, resolved, grading, columns, stored.model_copy(update=changes), source.folder)
+
+
+def _grading_options(stored: RunSpec, given: GraderOptions) -> dict[str, Any]:
+    """Without a `--grader`, the run's own grader and judge stand."""
+    values = given.model_dump(include=set(GraderOptions.model_fields))
+    if given.grader:
+        return values
+    inherited = {name: value for name, value in stored.options.items() if name.startswith(_ABOUT_THE_GRADER)}
+    return values | {name: inherited[name] for name in (values.keys() & inherited) - given.model_fields_set}
+
+
+def _task_class(
+    stored: RunSpec, given: GraderOptions, name: str | None, notes: list[str]
+) -> type[Task[Any]] | None:
+    if name:
+        if (kind := find_task(name)).name != stored.task:
+            raise BadInput(f"The run's task is {stored.task}, and {name} is {kind.name}.")
+        return kind
+    with suppress(BadInput):
+        if (kind := find_task(stored.task_reference or stored.task)).name == stored.task:
+            return kind
+    if stored.has_own_score is not False:
+        cure = "Name it with --task module:Class, from its folder."
+        if not given.grader:
+            raise BadInput(f"The task {stored.task} cannot be found, to run its `score`. {cure}")
+        notes.append(f"The task was not found, so {given.grader} graded alone, without its `score`. {cure}")
+    return None
+
+
+def _reloaded(
+    kind: type[Task[Any]], stored: RunSpec, grading_options: dict[str, Any]
+) -> tuple[Task[Any], list[Sample]]:
+    fields = kind.options_class.model_fields
+    defaults = {name: field.default for name, field in fields.items()}
+    known = {name: value for name, value in stored.options.items() if value != defaults.get(name, value)}
+    try:
+        task = kind(kind.options_class.model_validate(known | grading_options))
+    except ValidationError as error:
+        raise BadInput(f"The task no longer takes the run's options: {error.errors()[0]['msg']}") from None
+    samples = load_samples(task)
+    if fingerprint.sample_hashes(task, samples)["data"] != stored.data_hash:
+        raise BadInput("The task's `score` needs its samples, and they have changed since the run.")
+    return task, samples
+
+
+def _check_folders(run: StoredRun, target: Folder) -> None:
+    source = run.folder
+    if target.is_within(source):
+        raise BadInput("--output-dir has to be outside the run, which is left as it is.")
+    there = layout.read_spec(target)
+    if there and (there.rescored_from, there.created_at) != (source.location, run.spec.created_at):
+        raise BadInput(f"{target.location} holds another run. Give another --output-dir.")
+    if is_live(source):
+        raise BadInput(f"{source.location} is still running. Rescore it once it has ended.")
+    if not layout.has_rows(source):
+        raise BadInput(f"{source.location} holds no samples yet.")
+    for name in layout.damaged_parts(source):
+        raise BadInput(f"{source.path(name)} is damaged. Resume the run to redo it.")
