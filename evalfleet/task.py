@@ -168,3 +168,7 @@ class Task(ABC, Generic[OptionsT]):
     def _figures(self, rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
         """Metrics that only the task's code can compute, from the scored rows of a run that has ended."""
         return {}
+
+    def _needs_likelihoods(self) -> bool:
+        """A server that has none is then refused before the run."""
+        return False

@@ -87,7 +87,7 @@ class Run:
                 self._try_judge(writer, recorder, held)
             writer.prepare(self._source)
             for note in spec.notes:
-                say(f"Note: {note}")
+                self._session.say_once(f"Note: {note}")
             backlog = Backlog(plan.samples, spec.repeats, writer, generate=plan.source is None)
             stored = len(writer.finished) + backlog.to_grade
             already = f", {stored} already stored" if stored else ""
@@ -142,8 +142,11 @@ class Run:
         return self._dispatch(dispatcher, recorder)
 
     def _provide(self, needed: Mapping[str, roles.Role], held: ExitStack) -> dict[str, Connector]:
-        for role in needed.values():
-            self._wait(in_thread(partial(roles.check_reachable, role)))
+        for name, role in needed.items():
+            likelihood = name == "model" and self.plan.task._needs_likelihoods()
+            self._wait(
+                in_thread(partial(roles.check_reachable, role, self._session.say_once, likelihood=likelihood))
+            )
         self._wait(self._session.cluster())
         if self.plan.source is None:
             announce(self.plan.task, self._folder.location)

@@ -19,6 +19,7 @@ from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
 from evalfleet.data.hub import noting_revisions
 from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
+from evalfleet.models import Request
 from evalfleet.options import Options, RunOptions
 from evalfleet.options.sampling import with_flags
 from evalfleet.store.folder import Folder
@@ -80,7 +81,8 @@ def make_plan(task: Task[Any]) -> Plan:
     models = {name: role.identity for name, role in resolved.items()}
     hashes = fingerprint.sample_hashes(task, samples)
     repeats = options.repeats if isinstance(options, Options) else 1
-    sampling = with_flags(task.sampling(), options).settings()
+    # Making a request refuses flags that the prompts cannot take.
+    sampling = Request(task.prompt(samples[0]), with_flags(task.sampling(), options)).sampling.settings()
     generation_settings = {
         "task": task.name,
         "task_version": task.version,
@@ -171,7 +173,9 @@ def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> N
     for server in (choice for choice in choices if isinstance(choice, OnServer)):
         # A judge may be a hosted copy of the user's own model, and the price is then the judge's.
         hosted_elsewhere = [api.name for api in apis if api.base_url not in (None, server.base_url)]
-        is_paid = server.name not in hosted_elsewhere and price_of(server.name or "", options.price)
+        is_paid = server.name not in hosted_elsewhere and price_of(
+            server.name or "", options.price, server.base_url
+        )
         if options.max_cost and (is_paid or not apis):
             raise BadInput(
                 f"--max-cost would not count the calls to {server.name}. "

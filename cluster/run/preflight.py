@@ -21,7 +21,7 @@ _TRIALS = 3
 
 def check_models(plan: Plan) -> None:
     choice, task = plan.roles["model"].choice, plan.task
-    if isinstance(choice, OnCluster) and type(task).solve is Task.solve:
+    if isinstance(choice, OnCluster) and type(task).solve is Task.solve and not task._needs_likelihoods():
         from evalfleet.data.weights import check_context
 
         sampling = with_flags(task.sampling(), task.options)

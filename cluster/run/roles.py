@@ -5,12 +5,13 @@ Each kind imports its own machinery, so that a run starts only what it needs.
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from evalfleet.calls.checks import check_outside
 from evalfleet.calls.serving import Connector, ModelChoice, OnApi, OnCluster, OnServer
 from evalfleet.errors import BadInput
 from evalfleet.system.log import say
@@ -49,14 +50,10 @@ def resolve(choices: Mapping[str, ModelChoice], max_cost: float | None) -> dict[
     return {role: _resolve(choice) for role, choice in choices.items()}
 
 
-def check_reachable(role: Role) -> None:
+def check_reachable(role: Role, say: Callable[[str], None] = say, *, likelihood: bool = False) -> None:
     """Everything that can be found wrong before Ray starts."""
-    if isinstance(role.choice, OnServer):
-        _server_models(role.choice)
-    elif isinstance(role.choice, OnApi):
-        from judge.gateway.access import api_access
-
-        api_access(role.choice)
+    if not isinstance(role.choice, OnCluster):
+        check_outside(role.choice, say, likelihood=likelihood)
 
 
 def is_on_loopback(role: Role) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from cluster.run import roles
@@ -17,6 +18,7 @@ from cluster.sharding.metrics import RunMetrics
 from cluster.sharding.workers import Crew
 from evalfleet.calls.serving import Connector, OnCluster
 from evalfleet.errors import Halt
+from evalfleet.system.log import say
 
 T = TypeVar("T")
 
@@ -30,6 +32,7 @@ class Session:
         self._runs: set[Run] = set()
         self._turns = itertools.count()
         self._metrics: dict[str, RunMetrics] = {}
+        self.say_once = cache(say)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
