@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PUNKT := $(VENV)/nltk_data/tokenizers/punkt_tab/english
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --constraint constraints-cpu.txt
 
 export EVALFLEET_TEST_VLLM_WHEEL ?= $(wildcard $(VENV)/wheels/vllm-*.whl)
 
@@ -61,12 +61,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "evalfleet needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed-cpu: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed-cpu: pyproject.toml constraints.txt constraints-cpu.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
 	$(INSTALL) --editable '.[cpu]'
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml constraints.txt constraints-cpu.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/installed-cpu

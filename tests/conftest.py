@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,8 @@ os.environ.update(
     OPENAI_BASE_URL="http://127.0.0.1:9/v1",
     AWS_EC2_METADATA_DISABLED="true",
 )
+# Tests that are ended from outside still stop their clusters.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
