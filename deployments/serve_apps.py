@@ -10,7 +10,7 @@ from typing import Any
 from ray import serve
 
 from deployments.nodes import possible_nodes
-from deployments.ray_compat import KeyValues, applications, keep_replica_on_loopback  # noqa: F401
+from deployments.ray_compat import KeyValues, applications
 from evalfleet.errors import Halt
 
 _STORE, _LOCK_KEY = KeyValues("evalfleet"), "serve-lock"

@@ -30,6 +30,7 @@ def use_model(
     identity: dict[str, Any],
     say: Callable[[str], None],
     stop: threading.Event | None = None,
+    keep_warm: bool = True,
 ) -> Iterator[ReplicaConnector]:
     """Any thread may call it. It waits for GPUs that other models hold, or until `stop` makes it a `Halt`."""
     choice, identity, adapter = split_adapter(choice, identity)
@@ -47,7 +48,7 @@ def use_model(
         released.set()
         with suppress(Exception):
             keeper.join(timeout=2)
-            use.release()
+            use.release(keep_warm)
 
 
 class _ModelUse:
@@ -97,10 +98,10 @@ class _ModelUse:
                 if self._placement.gpus:
                     self._find_gpus()
 
-    def release(self) -> None:
+    def release(self, keep_warm: bool) -> None:
         self.claim.release()
         # With no replica running, nothing would ever notice that it is idle.
-        if not self._look()[0].running:
+        if not (keep_warm and self._look()[0].running):
             claims.retire_if_idle(self.name)
 
     def _look(self) -> tuple[ModelApp, dict[str, ModelApp]]:

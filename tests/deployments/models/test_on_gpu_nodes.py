@@ -155,6 +155,7 @@ TAKING_TURNS = """
 import json, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from cluster.runtime.connect import ray_cluster
+from deployments.models.claims import uses
 from deployments.models.pool import use_model
 from evalfleet.errors import Halt
 from evalfleet.options import EngineOptions
@@ -164,7 +165,8 @@ waits = {name: threading.Event() for name in sys.argv[1:]}
 
 def use(name, stop=None):
     choice = EngineOptions(tensor_parallel_size=2).on_cluster(name)
-    return use_model(choice, {}, lambda text: "are waiting" in text and waits[name].set(), stop)
+    say = lambda text: "are waiting" in text and waits[name].set()
+    return use_model(choice, {}, say, stop, keep_warm=name == first)
 
 def follow(name, stop=None):
     try:
@@ -182,6 +184,7 @@ with ray_cluster(), ThreadPoolExecutor() as threads:
         stopped.result()
         events.append("first released")
     waiting.result()
+    assert second not in [each.model for each in uses().values()]
 print(json.dumps(events))
 """
 
