@@ -22,7 +22,8 @@ from evalfleet.likelihood import Likelihood, LikelihoodOptions, LikelihoodReques
 from evalfleet.models import Generation, Prompt, Request
 
 _MOST_CORRECTIONS = 10
-_COMPLAINS_WITHIN_S = 1.0
+_HEAD_START_S = 1.0
+_NEARBY_HEAD_START_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class ServerModel:
         self._recovery: asyncio.Task[list[str]] | None = None
         self._may_send = asyncio.Event()
         self._may_send.set()
-        self._head_start = _COMPLAINS_WITHIN_S if self._access.base_url.startswith("https:") else 0.02
+        self._head_start = (
+            _HEAD_START_S if self._access.base_url.startswith("https:") else _NEARBY_HEAD_START_S
+        )
         """Seconds for which the next request goes alone, so that a complaint is not made to hundreds."""
 
     async def generate(self, request: Request) -> Generation:
@@ -174,7 +177,7 @@ class ServerModel:
             if corrections == _MOST_CORRECTIONS or not self._dialect.adapt(body, str(complaint)):
                 raise ModelError(str(complaint)) from None
             if is_news:
-                self._head_start = _COMPLAINS_WITHIN_S
+                self._head_start = _HEAD_START_S
         finally:
             if head_start:
                 alone.cancel()

@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from evalfleet.calls.access import Access
-from evalfleet.calls.serving import OnApi
+from evalfleet.calls.server import ServerConnector
+from evalfleet.calls.serving import OnApi, OnServer
 from evalfleet.errors import Halt
 from evalfleet.models import Request, Sampling
 from judge.gateway.calls import Caller
@@ -58,3 +59,17 @@ def model_of(gateway, caller, budget=None):
 
 def ask(text="hello", **sampling):
     return Request(text, Sampling(**sampling))
+
+
+def on_server(url, name="scripted", **settings):
+    defaults = {"api_key_env": None, "wait_timeout": 30, "request_timeout": 30}
+    return OnServer(name=name, base_url=url, **defaults | settings)
+
+
+def server_model(url, **settings):
+    """For `async with`."""
+    return ServerConnector.of(on_server(url, **settings)).connect()
+
+
+def chat(text="hello", **sampling):
+    return Request([{"role": "user", "content": text}], Sampling(**sampling))

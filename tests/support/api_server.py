@@ -42,6 +42,7 @@ class Call:
     time: float
     body: dict
     key: str | None
+    request: web.Request
     outcome: str = "open"
     tokens: int = 0
     """What it counts against the token limit."""
@@ -94,6 +95,8 @@ class ApiServer:
     reasoning: bool = False
     """Refuse what gpt-5-mini refuses."""
     response_format: bool = True
+    also_takes: tuple = ()
+    """Parameters besides OpenAI's."""
     context_tokens: int | None = None
     quota: int | None = None
     """Replies until the quota is spent."""
@@ -144,7 +147,7 @@ class ApiServer:
     async def _chat(self, request):
         key = request.headers.get("Authorization", "").removeprefix("Bearer ") or None
         body = await request.json()
-        call = Call(time.monotonic(), body, key)
+        call = Call(time.monotonic(), body, key, request)
         self.calls.append(call)
         self.counts["requests"] += 1
         for outcome, check in (
@@ -209,7 +212,7 @@ class ApiServer:
 
     def _check_parameters(self, call):
         body = call.body
-        for name in body.keys() - OPENAI_PARAMETERS:
+        for name in body.keys() - OPENAI_PARAMETERS - {*self.also_takes}:
             return error(400, f"Unrecognized request argument supplied: {name}")
         if self.reasoning:
             for name in ("max_tokens", "stop", "top_p", "presence_penalty", "frequency_penalty"):

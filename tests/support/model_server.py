@@ -69,8 +69,12 @@ class ModelServer:
             asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
             self._runner = None
 
+    def further_routes(self):
+        return []
+
     async def _start(self):
         app = web.Application()
+        app.add_routes(self.further_routes())
         app.router.add_get("/v1/models", self._list_models)
         app.router.add_post("/v1/completions", self._complete)
         app.router.add_post("/v1/chat/completions", self._complete)

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from evalfleet import Options
 from evalfleet.calls.access import Access, access_to
+from evalfleet.calls.checks import check_outside
 from evalfleet.errors import BadInput
 from tests.support.api_calls import on_api
 
@@ -56,3 +58,28 @@ def test_a_bad_setting_is_named_but_not_shown(monkeypatch, name, value):
 
 def test_a_placeholder_key_does_not_garble_messages():
     assert Access(LOCAL, "x").without_key("max_tokens, key x") == "max_tokens, key [key]"
+
+
+def test_the_account_goes_to_openai_alone(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-1")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    assert access_to(on_api(None)).headers()["OpenAI-Organization"] == "org-1"
+    assert "OpenAI-Organization" not in access_to(on_api(LOCAL)).headers()
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "is_told"),
+    [
+        ({"judge_base_url": LOCAL}, "sk-openai", True),
+        ({"judge_base_url": LOCAL, "judge_api_key_env": "OTHER_KEY"}, "other", False),
+        ({"judge_base_url": LOCAL, "judge_api_key_env": "OPENAI_API_KEY"}, "sk-openai", False),
+        ({}, "sk-openai", False),
+    ],
+)
+def test_the_user_is_told_before_openais_key_goes_elsewhere(monkeypatch, flags, key, is_told):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    monkeypatch.setenv("OTHER_KEY", "other")
+    judge, said = Options(**flags).judge(), []
+    check_outside(judge, said.append)
+    assert access_to(judge).key == key
+    assert ("OPENAI_API_KEY will go to 127.0.0.1:9" in "".join(said)) == is_told

@@ -1,15 +1,18 @@
 """Halts, the cache, merged calls and the budget, against a scripted API on loopback."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
 from evalfleet.calls.serving import Price
 from evalfleet.errors import Halt, TransientError
 from evalfleet.grading import Answer
-from judge.gateway.calls import most_prompt_tokens
+from judge.gateway.cache import key_of
+from judge.gateway.calls import Endpoint, most_prompt_tokens
 from judge.llm import LlmGrader
-from tests.support.api_calls import Ledger, ask, caller_of, model_of
+from tests.support.api_calls import Ledger, ask, caller_of, chat, model_of
 from tests.support.api_server import Reply, last_number_judge, verdict
 
 PRICE = Price(1.0, 2.0)
@@ -190,3 +193,21 @@ async def test_faults_lose_and_miscount_nothing(grader_of, api):
     assert all(verdict.correct in (number % 2 == 0, None) for number, verdict in enumerate(verdicts))
     assert budget.open == []
     assert budget.spent > billed(api).expected
+
+
+def test_a_verdict_that_the_first_release_cached_is_still_found():
+    endpoint = Endpoint("https://api.openai.com/v1", "gpt-5.4-mini")
+    request = replace(chat("Is 4 right? ✓", max_tokens=2048, stop=("x",)), json_schema={"type": "object"})
+    released = "6f95e720185ae1bad1950dfb69d76a380caa01d644d93c4d7385505776742b92"
+    assert key_of(endpoint, request) == released
+    harder = replace(request, sampling=replace(request.sampling, reasoning_effort="high"))
+    assert key_of(endpoint, harder) != released
+
+
+async def test_absurd_usage_in_one_reply_spends_neither_the_budget_nor_the_token_limit(gateway, api):
+    usage = {"prompt_tokens": 2**64 - 1, "completion_tokens": 2**64 - 1}
+    api.reply = lambda body: web.json_response({"choices": [{"message": {"content": "4"}}], "usage": usage})
+    budget = Ledger()
+    model = model_of(gateway, caller_of(api.url, price=PRICE, rpm=6000, tpm=10**6), budget)
+    assert [(await model.generate(ask())).text for _ in range(2)] == ["4", "4"]
+    assert budget.spent == 2 * PRICE.of(most_prompt_tokens(ask()), 512)
