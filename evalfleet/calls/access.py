@@ -24,6 +24,10 @@ class Access:
         address, mark, query = self.base_url.partition("?")
         return f"{address}/{route}{mark}{query}"
 
+    def beside_v1(self, route: str) -> str:
+        """A server's own routes, which are not OpenAI's."""
+        return f"{self.base_url.removesuffix('/v1')}/{route}"
+
     def headers(self) -> dict[str, str]:
         headers = {"Content-Type": "application/json", **self.account}
         if self.key:

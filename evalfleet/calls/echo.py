@@ -147,7 +147,7 @@ class Echo:
         return tokens, context - 1
 
     async def _beside_v1(self, route: str, fields: Body, *wanted: str) -> list[Any]:
-        url = f"{self._access.base_url.removesuffix('/v1')}/{route}"
+        url = self._access.beside_v1(route)
         try:
             reply = await with_retries(lambda: self._call(url, {"model": self._model, **fields}))
             return [reply[name] for name in wanted]

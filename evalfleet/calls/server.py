@@ -11,11 +11,13 @@ import aiohttp
 
 from evalfleet.calls.access import Access, access_to
 from evalfleet.calls.echo import Echo
+from evalfleet.calls.ollama import Ollama
 from evalfleet.calls.retries import with_retries
 from evalfleet.calls.serving import Budget, OnServer
 from evalfleet.calls.wire.body import Pulse, receive, unseen_patience
 from evalfleet.calls.wire.dialect import Body, Dialect, encoded
 from evalfleet.calls.wire.failures import Barred, Refused, Rejected, failure_in, quote
+from evalfleet.calls.wire.quirks import OLLAMA, heed_quirks
 from evalfleet.calls.wire.replies import MALFORMED, generation_in
 from evalfleet.errors import BadInput, Halt, ModelError, TransientError, describe
 from evalfleet.likelihood import Likelihood, LikelihoodOptions, LikelihoodRequest
@@ -63,6 +65,7 @@ class ServerModel:
         self._session = session
         self._dialect = Dialect(self._name, hosted=False)
         self._echo = Echo(self._name, self._access, self.call)
+        self._ollama = Ollama(self._name, self._access, self.call)
         self._pulse = Pulse()
         self._has_served = False
         self._recovery: asyncio.Task[list[str]] | None = None
@@ -87,7 +90,7 @@ class ServerModel:
         while True:
             try:
                 async with asyncio.timeout(min(patience, 10)):
-                    reply, content = await self._exchange(self._access.url("models"), None)
+                    reply, content = await self._exchange(self._access.url("models"), {})
                 # A restricted key may be barred from the list alone.
                 if reply.status == 401 or (reply.status == 403 and not self._name):
                     problem = "refused the key" if self._access.key else "needs a key"
@@ -110,7 +113,7 @@ class ServerModel:
             await asyncio.sleep(0.25)
 
     async def call(self, url: str, body: Body) -> Any:
-        """One attempt. Raises `BadInput` if the server has no such route, or no such model."""
+        """One attempt, a GET if `body` is empty. Raises `BadInput` if there is no such route or model."""
         timeout = self._choice.request_timeout
         patience = timeout if "stream" in body else unseen_patience(timeout, body)
         try:
@@ -148,16 +151,16 @@ class ServerModel:
         self._pulse.beat()
         return content
 
-    async def _exchange(self, url: str, body: Body | None) -> tuple[aiohttp.ClientResponse, Any]:
+    async def _exchange(self, url: str, body: Body) -> tuple[aiohttp.ClientResponse, Any]:
         async with self._session.request(
             "POST" if body else "GET",
             url,
-            data=body and encoded(body),
+            data=encoded(body) if body else None,
             proxy=self._access.proxy,
             allow_redirects=False,
         ) as reply:
             kind = reply.headers.get("Content-Type", "")
-            return reply, await receive(body or {}, kind, reply.content.iter_any(), self._pulse)
+            return reply, await receive(body, kind, reply.content.iter_any(), self._pulse)
 
     async def _attempt(self, request: Request, corrections: int = 0) -> Generation:
         while not self._may_send.is_set():
@@ -171,7 +174,10 @@ class ServerModel:
             reply = await self.call(
                 self._access.url("completions" if "prompt" in body else "chat/completions"), body
             )
-            return self._dialect.complete(request, body, generation_in(reply, body, self._access))
+            generation = heed_quirks(body, generation_in(reply, body, self._access))
+            if reply.get("system_fingerprint") == OLLAMA:
+                await self._ollama.check(body, generation)
+            return self._dialect.complete(request, body, generation)
         except Rejected as complaint:
             is_news = self._dialect.body(request) == body
             if corrections == _MOST_CORRECTIONS or not self._dialect.adapt(body, str(complaint)):

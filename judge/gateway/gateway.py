@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from evalfleet.calls.wire.dialect import Body, Dialect, messages_of
 from evalfleet.calls.wire.failures import Barred, Refused, Rejected, Unreachable
-from evalfleet.errors import BadInput, Halt, ModelError, TransientError
+from evalfleet.calls.wire.quirks import heed_quirks
+from evalfleet.errors import BadInput, ContextOverflow, Halt, ModelError, TransientError
 from evalfleet.models import Generation, Request
 from judge.gateway import cache
 from judge.gateway.calls import Caller, Endpoint, Outcome, prompt_bytes
@@ -151,7 +152,7 @@ class Gateway:
             try:
                 if not self._learn(line, caller, ticket, body, reply) or tries == FREE_TRIES:
                     return _finish(line.dialect, request, body, reply, twins)
-            except BadInput as refusal:
+            except (BadInput, ContextOverflow) as refusal:
                 return Outcome(refusal)
 
     def _hindrance(self, caller: Caller) -> Halt | TransientError | None:
@@ -251,7 +252,7 @@ def _finish(dialect: Dialect, request: Request, body: Body, reply: Reply, twins:
     elif isinstance(result, Rejected | Barred):
         result = ModelError(str(result))
     elif isinstance(result, Generation):
-        result = twins.answer = dialect.complete(request, body, result)
+        result = twins.answer = dialect.complete(request, body, heed_quirks(body, result))
     return Outcome(result, reply.cost_known)
 
 

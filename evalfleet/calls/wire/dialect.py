@@ -147,9 +147,8 @@ class Dialect:
             elif generation.finish_reason == "length" and self._always_thinks and not generation.thinking:
                 # The template opened the block, and the reply never came to the tag that would show it.
                 generation = replace(generation, text="", thinking=generation.text)
-        if "temperature" not in sent and sampling.temperature != 1 and generation.served:
-            caveat = f"{self._model} takes no temperature, so it sampled at its own."
-            generation.served = generation.served._replace(caveats=(caveat,))
+        if "temperature" not in sent and sampling.temperature != 1:
+            add_caveat(generation, f"{self._model} takes no temperature, so it sampled at its own.")
         return generation
 
     def _messages(self, request: Request) -> list[Message]:
@@ -170,6 +169,11 @@ def messages_of(request: Request) -> list[Message]:
     if isinstance(request.prompt, str):
         return [Message(role="user", content=request.prompt)]
     return request.prompt
+
+
+def add_caveat(generation: Generation, caveat: str) -> None:
+    if served := generation.served:
+        generation.served = served._replace(caveats=(*served.caveats, caveat))
 
 
 def cannot_take(cause: str) -> BadInput:
