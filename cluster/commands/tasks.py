@@ -1,0 +1,75 @@
+"""`evalfleet tasks [WORD ...]`"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from cluster.runtime.loading import find_task, registered_tasks
+from cluster.terminal.console import say
+from cluster.terminal.flags import parse_flags
+from evalfleet.errors import BadInput
+from evalfleet.options import Settings
+from evalfleet.options.marks import Mark
+from evalfleet.system.paths import user_path
+from evalfleet.system.text import printable
+
+_WIDEST_NAME = 60
+
+
+class TasksOptions(Settings):
+    """Search"""
+
+    words: Annotated[list[str], Mark.POSITIONAL] = []  # noqa: RUF012
+    """List the tasks whose names hold all of these. Default: evalfleet's own, and lm-eval's in number."""
+    include_path: str | None = None
+    """A folder of your own YAML tasks for lm-eval."""
+
+
+def main(argv: list[str]) -> int:
+    options = parse_flags(TasksOptions, argv, "evalfleet tasks", "Search the tasks, ours and lm-eval's.")
+    words = [_folded(word) for word in options.words]
+    listed = [*_listing(options.include_path and str(user_path(options.include_path).resolve()))]
+    found = [
+        row
+        for row in listed
+        if (all(word in _folded(row[0]) for word in words) if words else "/" not in row[0])
+    ]
+    if not found:
+        raise BadInput(f"No task has {' and '.join(map(repr, options.words))} in its name.")
+    # The very name first, then groups, which is what a model card cites.
+    found.sort(
+        key=lambda row: (
+            "/" in row[0],
+            [_folded(row[0].rpartition("/")[2])] != words,
+            row[1] != "group",
+            row[0],
+        )
+    )
+    rows = [("name", "kind", "metrics"), *((name, kind, ", ".join(metrics)) for name, kind, metrics in found)]
+    widths = [min(max(len(row[column]) for row in rows), _WIDEST_NAME) for column in (0, 1)]
+    for name, kind, metrics in rows:
+        print(printable(f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {metrics}".rstrip()))
+    if not words and len(listed) > len(found):
+        say(f"`evalfleet tasks WORD` also searches {len(listed) - len(found):,} of lm-eval's.")
+    return 0
+
+
+def _listing(include_path: str | None) -> Iterator[tuple[str, str, list[str]]]:
+    for name in registered_tasks():
+        try:
+            task = find_task(name)
+            if members := getattr(task, "_listing", None):
+                yield from members(include_path)
+            else:
+                yield (
+                    name,
+                    "generation",
+                    [*dict.fromkeys(["accuracy", *(metric.name for metric in task.metrics)])][:4],
+                )
+        except BadInput as error:
+            if include_path:
+                raise
+            say(f"Note: {error}")
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("-", "_")

@@ -1,0 +1,137 @@
+"""Which tasks there are and what each is made of, from their YAML alone: none of their code runs here."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalfleet import BadInput
+from evalfleet.data.benchmarks import replacing
+from evalfleet.system.cache_dir import cache_dir
+from evalfleet.system.digests import digest
+from tasks.lm_eval import harness
+
+_KINDS = {
+    "generate_until": "generation",
+    "multiple_choice": "multiple choice",
+    "loglikelihood": "likelihood",
+    "loglikelihood_rolling": "perplexity",
+}
+
+
+class Entry(NamedTuple):
+    kind: str
+    """`group`, `tag`, or how a task asks."""
+    file: str | None
+    """Relative to lm-eval's folder of tasks, which other nodes may have elsewhere. A user's is absolute."""
+    members: list[str]
+    metrics: list[str]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A task, group or tag, with the entries of all that is in it."""
+
+    name: str
+    entries: dict[str, Entry]
+
+    def configs(self) -> dict[str, dict[str, Any]]:
+        """A function stays a string, `/folder/module.name`."""
+        return {name: harness.read_yaml(entry.file) for name, entry in self.entries.items() if entry.file}
+
+
+def select(name: str, include_path: str | None) -> Selection:
+    index = read_index(include_path)
+    if name not in index:
+        # lm-eval passes over a file that it cannot read, which may well be the one that was meant.
+        for file in sorted(Path(include_path).rglob("*.yaml")) if include_path else ():
+            try:
+                harness.read_yaml(file)
+            except Exception as error:
+                cause = " ".join(str(error).split())
+                raise BadInput(f"There is no task {name!r}, and {file} cannot be read: {cause}") from None
+        raise BadInput(
+            f"lm-eval has no task {name!r}.{_nearest(name, index)} `evalfleet tasks WORD` searches."
+        )
+    entries, waiting = {}, [name]
+    while waiting:
+        if (member := waiting.pop()) in index and member not in entries:
+            entries[member] = index[member]
+            waiting += index[member].members
+    return Selection(name, entries)
+
+
+def _nearest(name: str, index: dict[str, Entry]) -> str:
+    typed = name.lower().replace("-", "_")
+    near = difflib.get_close_matches(typed, index, cutoff=0.7)
+    near += sorted((each for each in index if each.startswith(typed)), key=len)[:3]
+    return f" Did you mean {', '.join(f'lm-eval/{each}' for each in dict.fromkeys(near))}?" if near else ""
+
+
+def read_index(include_path: str | None) -> dict[str, Entry]:
+    if include_path is None:
+        return _built_in()
+    if not Path(include_path).is_dir():
+        raise BadInput(f"--include-path: {include_path} is not a folder.")
+    return _built_in() | _index_of(Path(include_path))
+
+
+@cache
+def _built_in() -> dict[str, Entry]:
+    """Reading 14,000 files takes seconds, so what they say is kept until lm-eval is installed again."""
+    root = harness.TASKS
+    memo = cache_dir() / "lm-eval" / f"{digest([harness.VERSION, root, root.stat().st_mtime_ns])}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return {name: Entry(*fields) for name, fields in json.loads(memo.read_bytes()).items()}
+    index = _index_of(root)
+    with suppress(BadInput), replacing(memo) as file:
+        file.write(json.dumps(index).encode())
+    return index
+
+
+def _index_of(folder: Path) -> dict[str, Entry]:
+    return {name: _entry(found) for name, found in harness.index(folder).items()}
+
+
+def _entry(found: Any) -> Entry:
+    if (config := found.cfg) is None:
+        return Entry("tag", None, sorted(found.tags), [])
+    file = str(found.yaml_path).removeprefix(f"{harness.TASKS}/")
+    if found.kind.name == "GROUP":
+        metrics = [*parts_of(config.get("aggregate_metric_list"))]
+        kind, members = "group", [*_members(config)]
+    else:
+        metrics = config.get("metric_list") or []
+        kind, members = _KINDS.get(config.get("output_type", "generate_until"), "unknown"), []
+    names = (str(each["metric"]) for each in metrics if isinstance(each, dict) and "metric" in each)
+    shown = (name.rpartition(".")[2] if name.startswith("/") else name for name in names)
+    return Entry("Python class" if "class" in config else kind, file, members, [*dict.fromkeys(shown)])
+
+
+def _members(group: dict[str, Any]) -> Iterator[str]:
+    listed = group.get("task", [])
+    for member in listed if isinstance(listed, list) else [listed]:
+        if isinstance(member, dict):
+            yield from [member["group"]] if "group" in member else []
+            yield from _members(member)
+        else:
+            yield str(member)
+
+
+def parts_of(value: Any) -> Iterator[Any]:
+    """The value, and all that is nested in it."""
+    yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from parts_of(inner)
+
+
+def scripts_of(config: Any) -> set[Path]:
+    """The Python files whose functions it names."""
+    functions = (Path(part) for part in parts_of(config) if isinstance(part, str) and part.startswith("/"))
+    files = (path.parent / f"{path.stem.replace('.', '/')}.py" for path in functions if len(path.name) < 200)
+    return {file.resolve() for file in files if file.is_file()}

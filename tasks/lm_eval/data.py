@@ -1,0 +1,121 @@
+"""What a task downloads: from EVALFLEET_DATA_DIR where that is set, and otherwise as lm-eval does."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import datasets
+import pyarrow.parquet as pq
+
+from evalfleet import BadInput
+from evalfleet.data.benchmarks import REVISION_FILE, note_local_revision, replacing
+from evalfleet.data.hub import Hub, explaining_failure, noting_revisions
+from evalfleet.system.digests import digest
+
+_FILE_READERS = ("json", "csv", "parquet", "text", "arrow")
+_NO_EFFECT_ON_ROWS = (
+    "cache_dir",
+    "download_mode",
+    "streaming",
+    "token",
+    "trust_remote_code",
+    "verification_mode",
+)
+
+
+class Downloads:
+    def __init__(self, task: str, root: Path | None, *, fetching: bool = False) -> None:
+        self.written: list[Path] = []
+        self._root, self._fetching = root, fetching
+        self._fetch = f"Run `evalfleet fetch {task}` on a machine with internet"
+        self._hub = Hub(f"{self._fetch}, with EVALFLEET_DATA_DIR set there and here.")
+        self._load_files = datasets.load_dataset
+
+    @contextmanager
+    def redirected(self, scripts: set[Path]) -> Iterator[None]:
+        neighbours = (
+            file for folder in {script.parent for script in scripts} for file in folder.glob("*.py")
+        )
+        with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(datasets, "load_dataset", self._load_dataset))
+            if any(b"nltk.download" in file.read_bytes() for file in neighbours):
+                stack.enter_context(self._nltk_redirected())
+            yield
+        # IFEval's detector of languages is random unless it is seeded.
+        if langdetect := sys.modules.get("langdetect"):
+            langdetect.DetectorFactory.seed = 0
+
+    def _load_dataset(
+        self, path: str, name: str | None = None, split: str | None = None, **given: Any
+    ) -> Any:
+        options = {key: value for key, value in given.items() if value is not None}
+        if Path(path).exists() or (path in _FILE_READERS and "://" not in str(options.get("data_files"))):
+            return self._load_files(path, name, split=split, **options)
+        with explaining_failure(path):
+            if self._root is None:
+                return self._hub.load(path, name, split=split, **options)
+            options = {key: value for key, value in options.items() if key not in _NO_EFFECT_ON_ROWS}
+            variant = {key: value for key, value in options.items() if key != "revision"}
+            folder = (
+                self._root / "hub" / path / ((name or "default") + (f"-{digest(variant)}" if variant else ""))
+            )
+            if self._fetching and not any(
+                file.parent == folder and split in (None, file.stem) for file in self.written
+            ):
+                self._save(folder, path, name, split, options)
+            return self._read(folder, path, split)
+
+    def _save(
+        self, folder: Path, path: str, name: str | None, split: str | None, options: dict[str, Any]
+    ) -> None:
+        with noting_revisions() as revisions:
+            loaded = self._hub.load(path, name, split=split, **options)
+        for each, rows in ({split: loaded} if split else loaded).items():
+            with replacing(saved := folder / f"{each}.parquet") as file:
+                pq.write_table(rows.data.table, file)
+            self.written.append(saved)
+        with replacing(folder / REVISION_FILE) as file:
+            file.write(revisions[f"dataset {path}"].encode())
+
+    def _read(self, folder: Path, path: str, split: str | None) -> Any:
+        files = [file for file in sorted(folder.glob("*.parquet")) if split in (None, file.stem)]
+        if not files:
+            raise self._not_fetched(folder)
+        note_local_revision(path, folder)
+        # A fingerprint spares `datasets` from hashing every row.
+        splits = {
+            file.stem: datasets.Dataset(pq.read_table(file), fingerprint=digest(file)) for file in files
+        }
+        return splits[split] if split else datasets.DatasetDict(splits)
+
+    @contextmanager
+    def _nltk_redirected(self) -> Iterator[None]:
+        import nltk
+
+        folder = str(self._root / "nltk_data") if self._root else None
+        if folder and folder not in nltk.data.path:
+            nltk.data.path.append(folder)
+        # This machine's own copy would hide from `fetch` that the other nodes need one.
+        places: Any = [folder] if self._fetching else nltk.data.path
+        download = partial(self._download_for_nltk, nltk.download, places, folder)
+        with mock.patch.object(nltk.data, "path", places), mock.patch.object(nltk, "download", download):
+            yield
+
+    def _download_for_nltk(
+        self, download: Any, places: list[str], folder: str | None, resource: str, **_: Any
+    ) -> bool:
+        if any(any(Path(place).glob(f"*/{resource}*")) for place in places):
+            return True
+        if folder and not self._fetching:
+            raise self._not_fetched(f"{folder} with NLTK's {resource}")
+        if not download(resource, download_dir=folder, quiet=True):
+            raise BadInput(f"Cannot download NLTK's {resource}. {self._fetch}.")
+        self.written += Path(folder).glob(f"*/{resource}") if folder else []
+        return True
+
+    def _not_fetched(self, missing: object) -> BadInput:
+        return BadInput(f"EVALFLEET_DATA_DIR is set, but there is no {missing}. {self._fetch}, or unset it.")

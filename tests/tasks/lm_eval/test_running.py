@@ -1,0 +1,219 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from evalfleet import load_run
+from evalfleet.errors import Halt
+from tasks.lm_eval.__main__ import command_for
+from tests.support.dataset_hub import HEAD, hub_with
+from tests.support.lm_eval_runs import (
+    CHOICE,
+    WRITING,
+    assert_same_results,
+    by_lm_eval,
+    questions,
+    save_task,
+)
+
+LEAVES_A_MARK = (
+    "import pathlib\npathlib.Path(__file__).with_name('mark').touch()\ndef text(doc): return doc['text']\n"
+)
+
+
+def test_a_group_is_one_run_that_records_its_sources(run, model, public_data, tmp_path):
+    run("mmlu_other", "--num-shots", 5, "--limit", 2)
+    summary, samples = load_run(tmp_path / "run")
+    row = next(row for row in samples.to_pylist() if row["sample_id"] == "mmlu_virology/1")
+    assert (summary["headline"], len(summary["breakdowns"]["subtask"]), summary["n"]) == ("acc", 13, 26)
+    assert (row["subtask"], row["choices"]) == ("mmlu_virology", [*"ABCD"])
+    assert row["prediction"] == "ABCD"[row["loglikelihoods"].index(max(row["loglikelihoods"]))]
+    assert row["correct"] == row["acc"] == (row["prediction"] == row["reference"])
+    versions = json.loads((tmp_path / "run" / "run.json").read_text())["versions"]
+    assert versions["lm-eval"] == "0.4.13"
+    assert (versions["lm-eval/mmlu_other"], versions["lm-eval/mmlu_virology"]) == ("2", "1.0")
+    assert versions["dataset cais/mmlu"] == "unknown (a local copy)"
+    assert len(model.asked) == 26, "one call for all of a question's choices"
+    assert all(options["shots"].startswith("mmlu_") and options["trim"] for *_, options in model.asked)
+
+
+def test_sampled_shots_are_the_same_after_a_resume(run, model, own_data, monkeypatch):
+    folder = save_task(own_data, "drawn", questions(40), **CHOICE)
+    answer = model.loglikelihood
+
+    async def stop_halfway(*arguments, **options):
+        if len(model.asked) >= 20:
+            raise Halt("The server is gone.")
+        return await answer(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "loglikelihood", stop_halfway)
+        run("drawn", "--num_fewshot", 3, "--concurrency", 1, expect=3)
+    run("drawn", "--num_fewshot", 3)
+    assert len(model.asked) == 40
+    assert {options["shots"] for *_, options in model.asked} == {None}
+    assert_same_results(own_data / "run", by_lm_eval("drawn", own_data, None, folder, num_fewshot=3), "drawn")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ((), (7, 0.0, ("Q:",))),
+        (("--max-tokens", 512, "--temperature", 0.8, "--stop", "none"), (512, 0.8, ())),
+        (("--gen_kwargs", '{"max_new_tokens": 3, "max_gen_toks": 4, "until": ["a,b"]}'), (4, 0.0, ("a,b",))),
+        (("--gen-kwargs", "do_sample=True"), (7, 1.0, ("Q:",))),
+    ],
+)
+def test_only_a_flag_that_is_given_overrides_the_task(run, model, own_data, flags, expected):
+    settings = {"until": ["Q:"], "max_gen_toks": 7, "do_sample": False}
+    save_task(own_data, "echo", questions(1), generation_kwargs=settings, **WRITING)
+    run("echo", *flags)
+    ((sampling,)) = [request.sampling for request in model.asked]
+    assert (sampling.max_tokens, sampling.temperature, sampling.stop) == expected
+
+
+def test_what_lm_eval_would_silently_ignore_is_noted(run, own_data):
+    save_task(own_data, "echo", questions(3), num_fewshot=0, **WRITING)
+    run("echo", "--num-shots", 2, "--gen_kwargs", "temperature=0.8")
+    notes = " ".join(load_run(own_data / "run").summary["notes"])
+    assert "echo takes no shots" in notes and "needs do_sample=True" in notes
+
+
+def test_an_edited_metric_regrades_without_asking_again_and_an_edited_prompt_is_refused(run, model, own_data):
+    for score in (0.25, 0.75):
+        script = f"def score(doc, replies): return {{'points': {score}}}"
+        metric = {"metric": "points", "aggregation": "mean", "higher_is_better": True}
+        config = WRITING | {"process_results": "!utils.score", "metric_list": [metric]}
+        save_task(own_data, "echo", questions(3), script, **config)
+        run("echo")
+        assert load_run(own_data / "run").summary["metrics"]["points"]["value"] == score
+    assert len(model.asked) == 3
+    save_task(own_data, "echo", questions(3), script, **config | {"description": "Read this."})
+    assert "prompts" in run("echo", expect=2).err
+
+
+def test_an_aggregation_that_fails_is_named_and_costs_only_its_own_figure(run, own_data):
+    script = "def score(doc, replies): return {'fine': 1, 'odd': 1}\ndef total(values): return 1 / 0"
+    metrics = [
+        {"metric": name, "aggregation": aggregation, "higher_is_better": True}
+        for name, aggregation in (("fine", "mean"), ("odd", "!utils.total"))
+    ]
+    save_task(
+        own_data, "echo", questions(3), script, process_results="!utils.score", metric_list=metrics, **WRITING
+    )
+    assert "There is no odd, since the task's aggregation failed: ZeroDivisionError" in run("echo").err
+    figures = load_run(own_data / "run").summary["metrics"]
+    assert (figures["fine"]["value"], figures["odd"]["value"]) == (1, None)
+
+
+def test_a_filter_that_fails_on_one_reply_costs_only_that_row(run, own_data):
+    script = (
+        "def pick(replies, docs): return [each[0][: 1 // doc['label']] for each, doc in zip(replies, docs)]"
+    )
+    filters = [{"name": "first", "filter": [{"function": "custom", "filter_fn": "!utils.pick"}]}]
+    save_task(own_data, "echo", rows := questions(12), script, filter_list=filters, **WRITING)
+    run("echo", expect=3)
+    statuses = {row["sample_id"]: row["status"] for row in load_run(own_data / "run").samples.to_pylist()}
+    assert statuses == {f"echo/{at}": "ok" if row["label"] else "ungraded" for at, row in enumerate(rows)}
+
+
+@pytest.mark.parametrize(
+    ("config", "flag"),
+    [
+        ({"unsafe_code": True}, "--confirm_run_unsafe_code"),
+        ({"dataset_kwargs": {"trust_remote_code": True}}, "--trust_remote_code"),
+    ],
+)
+def test_code_is_refused_before_anything_is_loaded_unless_allowed(run, own_data, config, flag):
+    folder = save_task(
+        own_data, "risky", questions(2), LEAVES_A_MARK, **WRITING | config | {"doc_to_text": "!utils.text"}
+    )
+    save_task(own_data, "suite", group="suite", task=[{"group": "inner", "task": [{"task": "risky"}]}])
+    assert flag.replace("_", "-") in run("suite", expect=2).err
+    assert not (folder / "mark").exists()
+    run("suite", flag)
+    assert (folder / "mark").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mmlu-pro"], "Did you mean lm-eval/mmlu_pro,"),
+        (["helaswag"], "Did you mean lm-eval/hellaswag,"),
+        (["cruxeval_input"], "--confirm-run-unsafe-code"),
+        (["squadv2"], "--trust-remote-code"),
+        (["mmmu_val"], "needs images or sound"),
+        (["piqa"], "Run `evalfleet fetch lm-eval/piqa`"),
+        (["gsm8k", "--grader", "exact"], "takes no --grader"),
+        (["gsm8k", "--gen_kwargs", "top_p"], "--gen-kwargs takes NAME=VALUE"),
+        (["gsm8k_cot", "--limit", 1, "--gen_kwargs", "num_beams=4"], "cannot generate with num_beams=4"),
+        (["gsm8k_cot", "--limit", 1, "--gen_kwargs", "top_p=high"], "generation setting top_p"),
+        (["mmlu_anatomy", "--num_fewshot", 6], "exceeds the 5 that are available"),
+        (["gsm8k", "--include_path", "nowhere"], "is not a folder"),
+    ],
+)
+def test_bad_input(run, public_data, tmp_path, arguments, message):
+    assert message in run(*arguments, expect=2).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_broken_yaml_file_is_named(run, own_data):
+    folder = save_task(own_data, "fine", questions(1), **WRITING)
+    (folder / "broken.yaml").write_text("task: broken\ndoc_to_text: {{text}}: [")
+    assert "broken.yaml" in run("broken", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("module", "cure"), [("pymorphy2", "'lm-eval[libra]'"), ("absent_module", "absent_module")]
+)
+def test_a_missing_package_is_named_before_the_run_even_if_only_scoring_imports_it(
+    run, own_data, module, cure
+):
+    script = f"def score(doc, replies): import {module}"
+    save_task(own_data, "needy", questions(1), script, process_results="!utils.score", **WRITING)
+    assert f"pip install {cure}" in run("needy", expect=2).err
+
+
+def test_lm_evals_command_line_is_a_run_or_a_sweep():
+    assert command_for(["--limit", "3", "--tasks", "arc_easy"]) == ["run", "lm-eval/arc_easy", "--limit", "3"]
+    for tasks in (["--tasks=a,b"], ["--tasks", "a,", "lm-eval/b"]):
+        assert command_for([*tasks, "--chat"]) == ["sweep", "--tasks", "lm-eval/a", "lm-eval/b", "--chat"]
+
+
+def test_fetched_data_gives_the_hubs_run_with_no_hub(evalfleet, run, model, tmp_path, monkeypatch):
+    folder = save_task(
+        tmp_path,
+        "pets",
+        task="pets",
+        dataset_path="lab/pets",
+        dataset_name="easy",
+        test_split="test",
+        **CHOICE,
+    )
+    with hub_with(monkeypatch, tmp_path / "cache", {("lab/pets", "easy", "test"): questions(5)}) as revisions:
+        run("pets")
+        monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path / "data"))
+        printed = evalfleet("fetch", "lm-eval/pets", "--include-path", folder).out
+        assert printed.split() == [f"{tmp_path}/data/hub/lab/pets/easy/test.parquet"]
+        run("pets", "--output-dir", tmp_path / "offline")
+    assert revisions == [HEAD, HEAD]
+    first, second = (json.loads((tmp_path / each / "run.json").read_text()) for each in ("run", "offline"))
+    assert first["generation_settings"] == second["generation_settings"]
+    assert first["versions"]["dataset lab/pets"] == second["versions"]["dataset lab/pets"] == HEAD
+
+
+def test_nltks_data_is_fetched_too_and_a_run_never_downloads_it(evalfleet, run, own_data, monkeypatch):
+    import nltk
+
+    def download(resource, download_dir, quiet):
+        Path(download_dir, "corpora", resource).mkdir(parents=True)
+        return True
+
+    monkeypatch.setattr(nltk, "download", download)
+    monkeypatch.setattr(nltk.data, "path", [])
+    script = "import nltk\nnltk.download('words')\ndef text(doc): return doc['text']"
+    folder = save_task(own_data, "wordy", questions(1), script, **WRITING | {"doc_to_text": "!utils.text"})
+    assert "NLTK's words. Run `evalfleet fetch lm-eval/wordy`" in run("wordy", expect=2).err
+    with hub_with(monkeypatch, own_data / "cache", {("lab/wordy", None, "test"): questions(1)}):
+        assert "nltk_data/corpora/words" in evalfleet("fetch", "lm-eval/wordy", "--include-path", folder).out
+    run("wordy")
