@@ -1,52 +1,89 @@
 """Pairs runs by sample, and tells whether each later one really differs from the first.
 
-Given one conversation run, it compares that run's methods.
+Given models' folders, it compares them task by task. Given one conversation run, it compares its methods.
 """
 
 import json
-import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
+from pydantic import Field
+
+from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import one_line, table
-from evalfleet.analysis.compare import Comparison, compare
-from evalfleet.analysis.figures import count_of, p_text, setting_text
-from evalfleet.options import Name, Settings
+from cluster.terminal.json_flag import JsonOption
+from cluster.terminal.run_names import locate
+from evalfleet.analysis.compare import Comparison, Comparisons, compare_runs
+from evalfleet.analysis.figures import aligned, count_of, one_line, p_text, setting_text
+from evalfleet.analysis.pairing import NothingScored
+from evalfleet.analysis.rows import natural_order
+from evalfleet.analysis.runs import StoredRun
+from evalfleet.errors import BadInput, Halt
+from evalfleet.options import Name
 from evalfleet.options.marks import Mark
 
 _IDS_SHOWN = 5
+_WIDEST = 60
 
 
-with warnings.catch_warnings():
-    # The flag's name is also that of a deprecated method of pydantic's.
-    warnings.filterwarnings("ignore", 'Field name "json"')
+class CompareOptions(JsonOption):
+    """Options"""
 
-    class CompareOptions(Settings):
-        """Options"""
-
-        runs: Annotated[list[Name], Mark.POSITIONAL]
-        """Folders or s3:// addresses. The first is the baseline."""
-        metric: Name | None = None
-        """Default: the first run's headline metric."""
-        json: bool = False  # type: ignore[assignment]
-        """Print JSON, and nothing else."""
+    runs: Annotated[list[Name], Mark.POSITIONAL]
+    """Runs, or models' folders in a sweep. The first is the baseline."""
+    metric: Name | None = None
+    """Default: the first run's headline metric."""
+    lost: bool = False
+    """List the samples on which the later run did worse."""
+    won: bool = False
+    """List the samples on which it did better."""
+    fail_if_worse: bool = False
+    """Exit 1 if a later run is significantly worse by more than --margin, and 3 if too much is missing."""
+    margin: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """In the metric's own units: 0.01 is one point of accuracy. Default: 0."""
 
 
 def main(argv: list[str]) -> int:
     options = parse_flags(CompareOptions, argv, "evalfleet compare", __doc__)
-    comparisons = compare(options.runs, options.metric)
+    if options.margin is not None and not options.fail_if_worse:
+        raise BadInput("--margin goes with --fail-if-worse.")
+    margin = options.margin or 0.0
+    try:
+        comparisons = compare_runs(*map(locate, options.runs), metric=options.metric, margin=margin)
+    except NothingScored as error:
+        raise Halt(str(error)) if options.fail_if_worse else error from None
     if options.json:
-        print(json.dumps({"comparisons": [asdict(each) for each in comparisons]}, indent=2, allow_nan=False))
+        found = {"comparisons": [*map(asdict, comparisons)]}
+        more = {"leaders": [*map(asdict, comparisons.leaders)], "left_out": comparisons.left_out}
+        print(
+            json.dumps(found | {name: each for name, each in more.items() if each}, indent=2, allow_nan=False)
+        )
     else:
-        print("\n\n\n".join("\n".join(_lines(each, len(comparisons))) for each in comparisons))
+        by_task = len({each.task for each in comparisons} | set(comparisons.left_out)) > 1
+        blocks = [list(_lines(each, options, by_task)) for each in (*comparisons, *comparisons.leaders)]
+        blocks += [[one_line(f"Left out, {task}: {why}")] for task, why in comparisons.left_out.items()]
+        print("\n\n\n".join(map("\n".join, blocks)))
+    return _gate(comparisons, margin) if options.fail_if_worse else 0
+
+
+def _gate(comparisons: Comparisons, margin: float) -> int:
+    worse = [f"{each.second} on {each.task}" for each in comparisons if each.is_worse]
+    unknown = [each.task for each in comparisons if each.is_worse is None] + list(comparisons.left_out)
+    beyond = f" by more than {margin:g}" if margin else ""
+    if worse:
+        say(one_line(f"Significantly worse{beyond}: {', '.join(worse)}."))
+        return 1
+    if unknown:
+        raise Halt(f"Too incomplete to tell: {', '.join(dict.fromkeys(unknown))}. Finish those runs first.")
+    say(f"Nothing is significantly worse{beyond}.")
     return 0
 
 
-def _lines(comparison: Comparison, tests: int) -> Iterator[str]:
+def _lines(comparison: Comparison, options: CompareOptions, by_task: bool) -> Iterator[str]:
+    tests, heading = comparison.tests, f"{comparison.second} against {comparison.first}"
     test = comparison.test + (f", with Holm's correction for {tests} comparisons" if tests > 1 else "")
-    yield one_line(f"{comparison.second} against {comparison.first}, on {count_of(comparison.n, 'pair')}")
+    yield one_line(f"{comparison.task}: " * by_task + f"{heading}, on {count_of(comparison.n, 'pair')}")
     yield ""
     title = "Accuracy" if comparison.metric == "accuracy" else comparison.metric
     facts = {
@@ -59,14 +96,18 @@ def _lines(comparison: Comparison, tests: int) -> Iterator[str]:
     }
     if left_out := comparison.left_out():
         facts["Left out"] = left_out
-    yield from table([(f"{name}:", fact) for name, fact in facts.items()], text_columns=2)
+    yield from aligned([(f"{name}:", fact) for name, fact in facts.items()], text_columns=2)
     yield ""
     if comparison.settings:
         rows = [(name, *map(setting_text, values)) for name, values in comparison.settings.items()]
-        yield from table([("Settings that differ", comparison.first, comparison.second), *rows], 3)
+        yield from aligned([("Settings that differ", comparison.first, comparison.second), *rows], 3)
     else:
         yield "No setting differs."
     yield ""
+    if options.won:
+        yield from _listing("Won", comparison.won_ids, comparison)
+    if options.lost:
+        yield from _listing("Lost", comparison.lost_ids, comparison)
     yield from (one_line(f"Note: {note}") for note in comparison.notes)
     yield one_line(comparison.conclusion)
 
@@ -74,3 +115,15 @@ def _lines(comparison: Comparison, tests: int) -> Iterator[str]:
 def _with_ids(count: int, ids: list[str]) -> str:
     shown = ids[:_IDS_SHOWN] + ["..."] * (len(ids) > _IDS_SHOWN)
     return f"{count:,} ({', '.join(shown)})" if ids else "0"
+
+
+def _listing(title: str, ids: list[str], comparison: Comparison) -> Iterator[str]:
+    """A line for each sample: the second's answer, the reference and the start of the question."""
+    names = ("sample_id", "prediction", "reference", "input")
+    rows = StoredRun.open(comparison.second_run).rows(names).among(set(ids))
+    lines = dict.fromkeys(zip(*(rows[name] for name in names), strict=True))
+    cells = [(name, *(setting_text(text)[:_WIDEST] for text in texts)) for name, *texts in lines]
+    titles = (title, f"{comparison.second}'s answer", "reference", "question")
+    yield from aligned([titles, *sorted(cells, key=lambda row: natural_order(row[0]))], text_columns=4)
+    yield one_line(f"To read one: evalfleet show {comparison.second_run} --sample ID")
+    yield ""

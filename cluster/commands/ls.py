@@ -1,23 +1,26 @@
 """Lists the runs in a folder and in its subfolders, the newest last."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cluster.run.results_location import results_dir
 from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import one_line, table
-from evalfleet.analysis.figures import dollars, with_interval
+from cluster.terminal.json_flag import JsonOption
+from cluster.terminal.run_names import shortest_name
+from evalfleet.analysis.figures import aligned, dollars, one_line, with_interval
 from evalfleet.analysis.runs import StoredRun, find_runs
+from evalfleet.analysis.summary import status_of
 from evalfleet.errors import BadInput
-from evalfleet.options import Name, Settings
+from evalfleet.options import Name
 from evalfleet.options.marks import Mark
 from evalfleet.store.folder import Folder
 
 _TITLES = ("run", "task", "model", "started", "status", "scored", "errors", "score [95% interval]", "cost")
 
 
-class LsOptions(Settings):
+class LsOptions(JsonOption):
     """Options"""
 
     dir: Annotated[Name | None, Mark.POSITIONAL] = None
@@ -29,30 +32,43 @@ def main(argv: list[str]) -> int:
     root = Folder(options.dir) if options.dir else results_dir()
     if options.dir and root.is_local and not Path(root.location).is_dir():
         raise BadInput(f"{root.location} is not a folder. Give the one that holds your runs.")
-    rows = []
+    entries = []
     for folder in find_runs(root.location):
         try:
-            rows.append(_row(StoredRun.open(folder.location), root))
+            name = shortest_name(folder, root, options.dir or root.location)
+            entries.append(_entry(name, StoredRun.open(folder.location)))
         except BadInput as error:
             say(f"Left out: {error}")
-    if rows:
-        print("\n".join(table([_TITLES, *sorted(rows, key=lambda row: row[3])], text_columns=5)))
+    entries.sort(key=lambda entry: entry["started"])
+    if options.json:
+        print(json.dumps({"runs": entries}, indent=2))
+    elif entries:
+        print("\n".join(aligned([_TITLES, *map(_row, entries)], text_columns=5)))
     else:
         print(f"There are no runs in {one_line(root.location)}.")
     return 0
 
 
-def _row(run: StoredRun, root: Folder) -> tuple[str, ...]:
+def _entry(name: str, run: StoredRun) -> dict[str, Any]:
     summary = run.summary()
-    headline = summary["headline"]
+    return {
+        "run": name,
+        "location": run.folder.location,
+        "started": run.spec.created_at,
+        "status": status_of(summary),
+        **{field: summary[field] for field in ("task", "model", "n", "total", "errors", "cost_usd")},
+        "metric": summary["headline"],
+        **summary["metrics"][summary["headline"]],
+    }
+
+
+def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     return (
-        run.folder.path("").removeprefix(root.path("")).rstrip("/") or run.name,
-        summary["task"],
-        summary["model"],
-        run.spec.created_at[:16].replace("T", " "),
-        summary["status"],
-        f"{summary['n']:,}/{summary['total']:,}",
-        f"{summary['errors']:,}",
-        f"{headline} " * (headline != "accuracy") + with_interval(summary["metrics"][headline]),
-        dollars(summary["cost_usd"]),
+        *(entry[field] for field in ("run", "task", "model")),
+        entry["started"][:16].replace("T", " "),
+        entry["status"],
+        f"{entry['n']:,}/{entry['total']:,}",
+        f"{entry['errors']:,}",
+        f"{entry['metric']} " * (entry["metric"] != "accuracy") + with_interval(entry),
+        dollars(entry["cost_usd"]),
     )

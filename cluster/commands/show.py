@@ -1,70 +1,93 @@
 """Prints the summary of a run, which may be live or partial, or lists some of its samples."""
 
-import textwrap
-from collections.abc import Iterator
-from typing import Annotated
+import json
+from typing import Annotated, Literal
 
 import numpy as np
 
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import one_line, render_summary
+from cluster.terminal.json_flag import JsonOption
+from cluster.terminal.run_names import locate
+from cluster.terminal.sample_text import COLUMNS, render_sample
+from cluster.terminal.summary_text import render_summary
+from evalfleet.analysis import measures
+from evalfleet.analysis.advice import refused
 from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.observations import observe
 from evalfleet.analysis.rows import Rows, natural_order
 from evalfleet.analysis.runs import StoredRun
-from evalfleet.options import Name, Settings
+from evalfleet.errors import BadInput
+from evalfleet.options import Count, Name
 from evalfleet.options.marks import Mark
-from evalfleet.system.text import printable
+from evalfleet.store.spec import RunSpec
 
-_TEXTS = ("input", "response", "prediction", "reference", "grader_reason", "error")
-_LONGEST = 2000
+_LISTED = 20
 
 
-class ShowOptions(Settings):
+class ShowOptions(JsonOption):
     """Options"""
 
     run: Annotated[Name, Mark.POSITIONAL]
-    """A folder or an s3:// address."""
+    """A folder, an s3:// address, or a name that `evalfleet ls` prints."""
     wrong: bool = False
-    """List the samples that were scored as wrong."""
+    """List the samples that were scored as wrong or, if none is right or wrong, the worst first."""
     errors: bool = False
     """List the samples that failed, or could not be graded."""
     truncated: bool = False
     """List the samples that the token limit cut off."""
+    refused: bool = False
+    """List the samples whose reply was refused or filtered."""
+    sample: list[Name] = []  # noqa: RUF012
+    """Print the samples with these ids, whole."""
+    limit: Count | Literal["all"] | None = None
+    """The most samples to list. Default: 20, or all with --json or --sample."""
 
 
 def main(argv: list[str]) -> int:
     options = parse_flags(ShowOptions, argv, "evalfleet show", __doc__)
-    run = StoredRun.open(options.run)
-    if not (options.wrong or options.errors or options.truncated):
-        print(render_summary(run.summary(), run.folder.location))
+    run = StoredRun.open(locate(options.run))
+    if not (options.wrong or options.errors or options.truncated or options.refused or options.sample):
+        summary = run.summary()
+        print(json.dumps(summary, indent=2) if options.json else render_summary(summary, run.folder.location))
         return 0
-    rows = Rows(run.samples(["sample_id", "repeat", "status", "correct", "finish_reason", *_TEXTS]))
-    chosen = rows.where(
-        (options.wrong & (rows.numbers("correct") == 0))
-        | (options.errors & (rows["status"] != "ok"))
-        | (options.truncated & (rows["finish_reason"] == "length"))
+    table = run.samples(None if options.json else [*dict.fromkeys([*measures.columns(run.spec), *COLUMNS])])
+    chosen = _chosen(Rows(table, run.spec.views), run.spec, options)
+    limit = options.limit or ("all" if options.json or options.sample else _LISTED)
+    records = [table.slice(at, 1).to_pylist()[0] for at in chosen[: None if limit == "all" else limit]]
+    if options.json:
+        # JSON has no infinity, which a log-likelihood can be.
+        print(
+            json.dumps({"samples": json.loads(json.dumps(records), parse_constant=lambda _: None)}, indent=2)
+        )
+        return 0
+    for record in records:
+        print(render_sample(record, run.spec, whole=bool(options.sample)), end="\n\n")
+    rest = f". The first {len(records):,} are shown: give --limit N or --limit all for more."
+    print(
+        f"{len(chosen):,} of {count_of(table.num_rows, 'stored sample')}"
+        + rest * (len(records) < len(chosen))
     )
-    for sample in _samples(chosen, run.spec.repeats > 1):
-        print(sample, end="\n\n")
-    print(f"{len(chosen):,} of {count_of(len(rows), 'stored sample')}")
     return 0
 
 
-def _samples(rows: Rows, has_repeats: bool) -> Iterator[str]:
-    keys = list(zip(rows["sample_id"], rows["repeat"], strict=True))
-    outcomes = np.where(rows["status"] == "ok", np.where(rows["correct"], "right", "wrong"), rows["status"])
-    cut_off = rows["finish_reason"] == "length"
-    texts = {name: rows[name] for name in _TEXTS}
-    for at in sorted(range(len(rows)), key=lambda at: natural_order(keys[at])):
-        sample_id, repeat = keys[at]
-        title = f"Sample {one_line(sample_id)}" + f", repeat {repeat}" * has_repeats
-        fields = [_field(name, column[at]) for name, column in texts.items() if column[at] is not None]
-        yield "\n".join([f"{title}: {outcomes[at]}" + ", cut off" * bool(cut_off[at]), *fields])
-
-
-def _field(name: str, text: str) -> str:
-    """Indented, so that no line of a model's can pass for one of ours."""
-    if len(text) > _LONGEST:
-        half = _LONGEST // 2
-        text = f"{text[:half]}\n[{len(text) - _LONGEST:,} characters left out]\n{text[-half:]}"
-    return f"  {name:<15}{textwrap.indent(printable(text.strip()), ' ' * 17).lstrip()}".rstrip()
+def _chosen(rows: Rows, spec: RunSpec, options: ShowOptions) -> list[int]:
+    """Their places in the table, in the order in which to list them."""
+    ids = rows["sample_id"]
+    if unknown := set(options.sample) - set(ids):
+        examples = f" Its ids look like {ids[0]!r}." if len(ids) else ""
+        raise BadInput(f"{options.run} has no sample {min(unknown)!r}.{examples}")
+    mask = (
+        (options.wrong & (rows.numbers("correct") == 0))
+        | (options.errors & (rows["status"] != "ok"))
+        | (options.truncated & (rows["finish_reason"] == "length"))
+        | (options.refused & refused(rows))
+    )
+    mask[rows.among(set(options.sample)).indices] = True
+    repeats = rows["repeat"]
+    chosen = sorted(np.flatnonzero(mask).tolist(), key=lambda at: natural_order((ids[at], repeats[at])))
+    if options.wrong and not rows.known("correct").any():
+        headline = measures.headline(spec, rows)
+        seen = observe(headline, rows)
+        worst = np.argsort(seen.alone if headline.higher_is_better else -seen.alone, kind="stable")
+        chosen += seen.rows.indices[worst].tolist()
+    return list(dict.fromkeys(chosen))

@@ -1,11 +1,15 @@
 """A run's summary as plain text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from evalfleet.analysis.figures import count_of, dollars, figure, with_interval
-from evalfleet.system.text import printable
+from evalfleet.analysis.figures import aligned, count_of, dollars, figure, one_line, with_interval
+from evalfleet.analysis.summary import status_of
 from evalfleet.views import Study
+
+__all__ = ["one_line", "render_summary", "table"]
+
+table = aligned
 
 
 def render_summary(summary: dict[str, Any], location: str) -> str:
@@ -23,27 +27,9 @@ def render_summary(summary: dict[str, Any], location: str) -> str:
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
-def one_line(text: object) -> str:
-    """Stored text can neither drive the terminal nor start a line that passes for one of ours."""
-    return " ".join(printable(str(text)).splitlines())
-
-
-def table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> list[str]:
-    """The first columns are aligned left, and the others, being numbers, right."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if index < text_columns else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
-
-
 def _heading(summary: dict[str, Any]) -> Iterator[str]:
     scored = f"{summary['n']:,} of {count_of(summary['total'], 'sample')} scored"
-    yield one_line(f"{summary['task']} on {summary['model']}: {summary['status']}, {scored}")
+    yield one_line(f"{summary['task']} on {summary['model']}: {status_of(summary)}, {scored}")
     if not summary["n"]:
         yield "No sample has been scored, so there is no score."
     elif summary["n"] < summary["total"]:
@@ -101,7 +87,7 @@ def _breakdowns(summary: dict[str, Any], study: Study | None) -> Iterator[list[s
     for name, parts in summary["breakdowns"].items():
         if parts and not (study and name in (study["facet"], study["arm"])):
             rows = [(label, f"{part['n']:,}", cell(part)) for label, part in parts.items()]
-            yield table([(name, "n", f"{summary['headline']} [95% interval]"), *rows])
+            yield aligned([(name, "n", f"{summary['headline']} [95% interval]"), *rows])
 
 
 def _arms(parts: list[dict[str, Any]], study: Study) -> Iterator[list[str]]:
@@ -120,7 +106,7 @@ def _arms(parts: list[dict[str, Any]], study: Study) -> Iterator[list[str]]:
             [f"{step.title()}s an hour", *(figure(part[f"{step}s_per_hour"], ".0f") for part in arms)]
         )
         rows.append(["Cost", *(dollars(part["cost_usd"]) for part in arms)])
-        yield table(rows)
+        yield aligned(rows)
     if parts:
         yield [f"Brackets hold 95% intervals, clustered by {subject}. A trend is the change per {step}."]
 
@@ -134,7 +120,7 @@ def _usage(summary: dict[str, Any]) -> list[str]:
     if len(rows) > 1:
         totals = (sum(usage[name] for usage in summary["usage"].values()) for name in counts)
         rows.append(["total", *(f"{total:,}" for total in totals), dollars(summary["cost_usd"])])
-    return table([["role", "calls", "prompt tokens", "completion tokens", "cost"], *rows]) if rows else []
+    return aligned([["role", "calls", "prompt tokens", "completion tokens", "cost"], *rows]) if rows else []
 
 
 def _problems(summary: dict[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.figures import count_of, p_text
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.stats import Array
 from evalfleet.options.graders import grader_version
@@ -32,6 +32,8 @@ def stopped_unanswered(rows: Rows, spec: RunSpec) -> int:
 
 def advice(summary: dict[str, Any], rows: Rows, spec: RunSpec) -> Iterator[str]:
     replies = count_of(len(rows.generated), "sample")
+    if against := summary.get("against"):
+        yield from _verdict(against, summary["stopped_early"])
     if count := summary["refused"]:
         yield f"In {count:,} of {replies} the reply was refused or filtered, and is scored as it stands."
     if (count := int((rows["finish_reason"] == "length").sum())) > _MUCH_CUT_OFF * len(rows.generated):
@@ -50,6 +52,18 @@ def advice(summary: dict[str, Any], rows: Rows, spec: RunSpec) -> Iterator[str]:
         if count := usage.get("cut_contexts"):
             yield f"The start of {count_of(count, 'context')} was cut off to fit the {role}'s length."
         yield from usage.get("caveats", ())
+
+
+def _verdict(against: dict[str, Any], stopped_early: bool) -> Iterator[str]:
+    won, lost, p_value = against["won"], against["lost"], against["p_value"]
+    verdict = "better than" if won > lost else "worse than"
+    yield (
+        f"This run is {verdict if against['differs'] else 'not significantly different from'} "
+        f"{against['run']}: {won:,} won, {lost:,} lost, {p_text(p_value)}. "
+        "Between equal models, this rule calls a difference at most 5 times in 100."
+    )
+    if stopped_early:
+        yield "It stopped early, which can overstate the gap. Run it without --against to finish it."
 
 
 def rules_version(spec: RunSpec) -> int:

@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from evalfleet.analysis import measures, stats
 from evalfleet.analysis.advice import rules_version
 from evalfleet.analysis.contenders import Contender, contenders_of
 from evalfleet.analysis.figures import count_of, p_text
-from evalfleet.analysis.observations import Observations, counted, observe
-from evalfleet.analysis.rows import Rows
-from evalfleet.analysis.runs import Location, StoredRun
-from evalfleet.analysis.stats import Array
+from evalfleet.analysis.pairing import QUESTION, NothingScored, Pairing
+from evalfleet.analysis.runs import Location, StoredRun, find_runs
 from evalfleet.errors import BadInput
-from evalfleet.metrics import Metric
+from evalfleet.store.folder import Folder
 from evalfleet.store.spec import differences
-
-_QUESTION = ("input", "choices", "reference")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,19 +48,54 @@ class Comparison:
     first_value: float
     second_value: float
     notes: list[str]
+    task: str
+    first_run: str
+    second_run: str
+    tests: int
+    stopped_early: bool
+    is_worse: bool | None
 
     def left_out(self) -> str:
         reasons = {"not scored in both": self.unscored, "that only one of them has": self.unmatched}
         return ", and ".join(f"{count_of(count, 'sample')} {why}" for why, count in reasons.items() if count)
 
 
+class Comparisons(list[Comparison]):
+    """Each later run against the first."""
+
+    leaders: list[Comparison]
+    """The best against the runner-up, for each task in which neither is the first."""
+    left_out: dict[str, str]
+    """By task, why two models' folders could not be compared on it."""
+
+
 Matchup = tuple[Contender, Contender]
 
 
-def compare(locations: Sequence[Location], metric: str | None = None) -> list[Comparison]:
-    runs = [StoredRun.open(location) for location in locations]
-    rows = [run.rows([*measures.columns(run.spec), *_QUESTION]) for run in runs]
-    return compare_all(matchups(contenders_of(runs, rows)), metric)
+def compare_runs(
+    first: Location, *others: Location, metric: str | None = None, margin: float = 0.0
+) -> Comparisons:
+    """Tests each later run against the first, and the best against the runner-up.
+
+    Models' folders are compared task by task, and one conversation run method by method. `metric` is by
+    default the headline. `margin` is by how much a run has to be significantly worse for `is_worse`.
+    """
+    if not 0 <= margin < math.inf:
+        raise BadInput("The margin has to be zero or more.")
+    locations, left_out = [first, *others], dict[str, str]()
+    held = [_runs_by_task(location) for location in locations]
+    if others and all(held):
+        fields = _by_task(locations, held, metric, left_out)
+    else:
+        fields = [_field([StoredRun.open(location) for location in locations], metric)]
+    comparisons = Comparisons(_conclude_all([pairing for field in fields for pairing in field], margin))
+    comparisons.leaders = [final for field in fields for final in _final(field, margin)]
+    comparisons.left_out = left_out
+    return comparisons
+
+
+def compare_all(matches: Sequence[Matchup], metric: str | None = None) -> list[Comparison]:
+    return _conclude_all([Pairing(first, second, metric) for first, second in matches], 0.0)
 
 
 def matchups(runs: Sequence[Sequence[Contender]]) -> list[Matchup]:
@@ -78,12 +108,6 @@ def matchups(runs: Sequence[Sequence[Contender]]) -> list[Matchup]:
     return [(baselines[0], method) for method in baselines[1:]]
 
 
-def compare_all(matches: Sequence[Matchup], metric: str | None = None) -> list[Comparison]:
-    pairings = [_Pairing(first, second, metric) for first, second in matches]
-    p_values = stats.holm([pairing.difference.p_value for pairing in pairings])
-    return [pairing.conclude(p, len(pairings)) for pairing, p in zip(pairings, p_values, strict=True)]
-
-
 def _across(firsts: Sequence[Contender], seconds: Sequence[Contender]) -> list[Matchup]:
     """Like with like, where the runs share methods."""
     every = [(first, second) for first in firsts for second in seconds]
@@ -94,151 +118,138 @@ def _across(firsts: Sequence[Contender], seconds: Sequence[Contender]) -> list[M
     return [(firsts[0], second) for second in seconds]
 
 
-class _Pairing:
-    def __init__(self, first: Contender, second: Contender, name: str | None) -> None:
-        self.first, self.second = first, second
-        before, after = _line_up(first, second)
-        if not ((before["status"] == "ok") & (after["status"] == "ok")).any():
-            raise BadInput(f"No sample is scored in both {_both(first, second)}. Resume the runs first.")
-        self.metric = _metric(first, name)
-        theirs = _metric(second, self.metric.name)
-        if self.metric.computed:
-            raise BadInput(
-                f"{self.metric.name} is computed over all samples at once, so it has no paired test. "
-                "Give another --metric."
-            )
-        self.unmatched = len(first.rows) + len(second.rows) - 2 * len(before)
-        scored = counted(self.metric, before) & counted(theirs, after)
-        self.unscored = int((~scored).sum())
-        self.before, after = before.where(scored), after.where(scored)
-        sides = (observe(self.metric, self.before), self.before), (observe(theirs, after), after)
-        if not all(len(seen.values) and np.isfinite(seen.values).all() for seen, _ in sides):
-            raise BadInput(f"{_both(first, second)} do not both have a figure for {self.metric.name}.")
-        self.is_share = all(seen.kind == "share" for seen, _ in sides)
-        self.values = [seen.value for seen, _ in sides]
-        used = np.logical_or(*(np.isin(rows.indices, seen.rows.indices) for seen, rows in sides))
-        self.before, self.after = self.before.where(used), after.where(used)
-        (old, old_alone), (new, new_alone) = (_by_row(seen, rows.where(used)) for seen, rows in sides)
-        self.gains = np.nan_to_num(new_alone - old_alone) * (1 if self.metric.higher_is_better else -1)
-        self.difference = stats.paired(new - old, self.before.clusters(), of_shares=self.is_share)
-
-    def conclude(self, p_value: float, tests: int) -> Comparison:
-        difference, ids = self.difference, self.after["sample_id"]
-        needed = None if p_value < stats.ALPHA else stats.clusters_needed(difference, tests)
-        return Comparison(
-            first=self.first.label,
-            second=self.second.label,
-            first_accuracy=self.values[0],
-            second_accuracy=self.values[1],
-            difference=difference.value,
-            low=difference.low,
-            high=difference.high,
-            p_value=p_value,
-            p_value_unadjusted=difference.p_value,
-            test=difference.test if difference.clusters == len(ids) else f"clustered by {self._unit()}",
-            n=len(ids),
-            clusters=difference.clusters,
-            won=int((self.gains > 0).sum()),
-            lost=int((self.gains < 0).sum()),
-            unscored=self.unscored,
-            unmatched=self.unmatched,
-            needed=needed,
-            conclusion=self._sentence(p_value, needed),
-            settings=differences(self.first.settings(), self.second.settings()),
-            won_ids=list(dict.fromkeys(ids[self.gains > 0])),
-            lost_ids=list(dict.fromkeys(ids[self.gains < 0])),
-            metric=self.metric.name,
-            higher_is_better=self.metric.higher_is_better,
-            is_share=self.is_share,
-            first_value=self.values[0],
-            second_value=self.values[1],
-            notes=list(self._notes()),
-        )
-
-    def _notes(self) -> Iterator[str]:
-        first, second = self.first.run.spec, self.second.run.spec
-        if first.grader == second.grader and rules_version(first) != rules_version(second):
-            yield (
-                f"The runs were graded by different rules (versions {rules_version(first)} and "
-                f"{rules_version(second)}), which may explain a gap. `evalfleet rescore` the older one."
-            )
-
-    def _unit(self) -> str:
-        if study := self.before.study:
-            return study["subject_noun"]
-        if self.before.known("group").any():
-            return "group"
-        return "sample" if self.difference.clusters == len(self.before) else "question"
-
-    def _sentence(self, p_value: float, needed: int | None) -> str:
-        difference, unit = self.difference, self._unit()
-        size = abs(difference.value)
-        if size == 0 and self.gains.any():
-            return "No difference: as many samples were won as lost."
-        if size == 0:
-            return f"No difference: both get the same verdict on all {count_of(len(self.gains), 'sample')}."
-        amount = f"{size * 100:.{1 if size >= 0.001 else 3}f} points" if self.is_share else f"{size:.3g}"
-        direction = "higher" if difference.value > 0 else "lower"
-        gap = f"{self.second.label} scores {amount} {direction} than {self.first.label}"
-        if self.metric.name != "accuracy":
-            gap += f" on {self.metric.name}" + ", where lower is better" * (not self.metric.higher_is_better)
-        if needed is None:
-            return f"The difference is real: {gap} ({p_text(p_value)})."
-        if difference.clusters == 1:
-            return f"{gap}, but one {unit} cannot tell that from chance. It would take several."
-        return (
-            f"This could be chance: {gap} ({p_text(p_value)}). It would take about {_round_up(needed):,} "
-            f"{unit}s to tell a gap of that size, and there are {difference.clusters:,}."
-        )
+def _runs_by_task(location: Location) -> dict[str, Folder]:
+    """Nothing, if the folder is itself a run."""
+    root = Folder(location).path("")
+    found = {run.path("").removeprefix(root).rstrip("/"): run for run in find_runs(location, depth=2)}
+    return {} if "" in found else found
 
 
-def _metric(contender: Contender, name: str | None) -> Metric:
-    run = contender.run
-    if name is None:
-        return measures.headline(run.spec, contender.rows)
-    return measures.named(name, run.spec, run.folder.location)
+def _by_task(
+    locations: Sequence[Location], held: list[dict[str, Folder]], metric: str | None, left_out: dict[str, str]
+) -> list[list[Pairing]]:
+    fields = []
+    for task in sorted({task for own in held for task in own}):
+        try:
+            if lacking := [
+                location for location, own in zip(locations, held, strict=True) if task not in own
+            ]:
+                raise NothingScored(f"{Folder(lacking[0]).location} has no run of it.")
+            fields.append(_field([StoredRun.open(own[task].location) for own in held], metric))
+        except BadInput as refusal:
+            left_out[task], last = str(refusal), type(refusal)
+    if not fields:
+        raise last("No task can be compared." + "".join(f"\n{task}: {why}" for task, why in left_out.items()))
+    return fields
 
 
-def _by_row(seen: Observations, rows: Rows) -> tuple[Array, Array]:
-    """A value for each row, with the same mean as the observations, and what the row scores alone."""
-    counts, sums, alone = (
-        np.bincount(seen.rows.indices, weights, rows.indices.max() + 1)[rows.indices]
-        for weights in (None, seen.values, seen.alone)
-    )
-    stretch = len(rows) / len(seen.values)
-    return seen.values.mean() * (1 - counts * stretch) + sums * stretch, alone / np.where(
-        counts, counts, np.nan
+def _field(runs: Sequence[StoredRun], metric: str | None) -> list[Pairing]:
+    rows = [run.rows([*measures.columns(run.spec), *QUESTION]) for run in runs]
+    return [Pairing(first, second, metric) for first, second in matchups(contenders_of(runs, rows))]
+
+
+def _final(field: list[Pairing], margin: float) -> Iterator[Comparison]:
+    """The best against the runner-up, unless one of them is the baseline and has met the other."""
+    baseline = field[0].first
+    if any(pairing.first is not baseline for pairing in field):
+        return
+    leads = {baseline: 0.0} | {pairing.second: pairing.sign * pairing.difference.value for pairing in field}
+    best, *others = sorted(leads, key=lambda contender: -leads[contender])
+    if baseline not in (best, others[0]):
+        # The data chose the best, so it is corrected for every other that it could have met.
+        with suppress(BadInput):
+            final = _conclude_all([Pairing(each, best, field[0].metric.name) for each in others], margin)[0]
+            yield replace(final, notes=["This is the best against the runner-up.", *final.notes])
+
+
+def _conclude_all(pairings: Sequence[Pairing], margin: float) -> list[Comparison]:
+    p_values = stats.holm([pairing.difference.p_value for pairing in pairings])
+    return [_conclude(each, p, len(pairings), margin) for each, p in zip(pairings, p_values, strict=True)]
+
+
+def _conclude(pairing: Pairing, p_value: float, tests: int, margin: float) -> Comparison:
+    first, second, difference, gains = pairing.first, pairing.second, pairing.difference, pairing.gains
+    ids, unit = pairing.rows["sample_id"], _unit(pairing)
+    needed = None if p_value < stats.ALPHA else stats.clusters_needed(difference, tests)
+    # The level at which Holm's method took this test.
+    alpha = stats.ALPHA * max(1 / tests, difference.p_value / p_value if 0 < p_value < 1 else 0)
+    is_plain = difference.clusters == len(ids) or pairing.stopped_early
+    return Comparison(
+        first=first.label,
+        second=second.label,
+        first_accuracy=pairing.values[0],
+        second_accuracy=pairing.values[1],
+        difference=difference.value,
+        low=difference.low,
+        high=difference.high,
+        p_value=p_value,
+        p_value_unadjusted=difference.p_value,
+        test=difference.test if is_plain else f"clustered by {unit}",
+        n=len(ids),
+        clusters=difference.clusters,
+        won=int((gains > 0).sum()),
+        lost=int((gains < 0).sum()),
+        unscored=pairing.unscored,
+        unmatched=pairing.unmatched,
+        needed=needed,
+        conclusion=_sentence(pairing, unit, p_value, needed),
+        settings=differences(first.settings(), second.settings()),
+        won_ids=list(dict.fromkeys(ids[gains > 0])),
+        lost_ids=list(dict.fromkeys(ids[gains < 0])),
+        metric=pairing.metric.name,
+        higher_is_better=pairing.metric.higher_is_better,
+        is_share=pairing.is_share,
+        first_value=pairing.values[0],
+        second_value=pairing.values[1],
+        notes=list(_notes(pairing)),
+        task=first.run.place.task,
+        first_run=first.run.folder.location,
+        second_run=second.run.folder.location,
+        tests=tests,
+        stopped_early=bool(pairing.stopped_early),
+        is_worse=pairing.is_worse(margin, alpha),
     )
 
 
-def _line_up(first: Contender, second: Contender) -> tuple[Rows, Rows]:
-    """The rows that both have, in one order. Data is judged by these rows, so a subset is no other data."""
-    for contender in (first, second):
-        if not len(contender.rows):
-            raise BadInput(f"{contender.run.folder.location} has no samples yet. Let it run, or resume it.")
-    positions = {key: position for position, key in enumerate(second.pairing_keys())}
-    shared = [
-        (position, positions[key]) for position, key in enumerate(first.pairing_keys()) if key in positions
-    ]
-    if not shared:
-        raise BadInput(
-            f"{_both(first, second)} have no sample in common. Compare runs that are on the same data."
+def _notes(pairing: Pairing) -> Iterator[str]:
+    first, second = pairing.first.run.spec, pairing.second.run.spec
+    if first.grader == second.grader and rules_version(first) != rules_version(second):
+        yield (
+            f"The runs were graded by different rules (versions {rules_version(first)} and "
+            f"{rules_version(second)}), which may explain a gap. `evalfleet rescore` the older one."
         )
-    before, after = first.rows.where([at for at, _ in shared]), second.rows.where([at for _, at in shared])
-    for name in _QUESTION:
-        if len(changed := np.flatnonzero(before[name] != after[name])):
-            raise BadInput(
-                f"{_both(first, second)} are on different data: `{name}` differs in {len(changed):,} of "
-                f"{count_of(len(shared), 'shared sample')}, such as {before['sample_id'][changed[0]]!r}. "
-                "Compare runs that are on the same data."
-            )
-    return before, after
+    for each in pairing.stopped_early:
+        yield f"{each.label} stopped early. The test and the interval allow for that."
 
 
-def _both(first: Contender, second: Contender) -> str:
-    if first.run is second.run:
-        return f"{first.label} and {second.label}"
-    return f"{first.run.folder.location} and {second.run.folder.location}"
+def _unit(pairing: Pairing) -> str:
+    if study := pairing.rows.study:
+        return study["subject_noun"]
+    if pairing.rows.known("group").any():
+        return "group"
+    return "sample" if pairing.difference.clusters == len(pairing.rows) else "question"
+
+
+def _sentence(pairing: Pairing, unit: str, p_value: float, needed: int | None) -> str:
+    difference, metric, size = pairing.difference, pairing.metric, abs(pairing.difference.value)
+    if size == 0 and pairing.gains.any():
+        is_even = (pairing.gains > 0).sum() == (pairing.gains < 0).sum()
+        return f"No difference: {'as many samples were won as lost' if is_even else 'gains offset losses'}."
+    if size == 0:
+        return f"No difference: both get the same verdict on all {count_of(len(pairing.gains), 'sample')}."
+    amount = f"{size * 100:.{1 if size >= 0.001 else 3}f} points" if pairing.is_share else f"{size:.3g}"
+    direction = "higher" if difference.value > 0 else "lower"
+    gap = f"{pairing.second.label} scores {amount} {direction} than {pairing.first.label}"
+    if metric.name != "accuracy":
+        gap += f" on {metric.name}" + ", where lower is better" * (not metric.higher_is_better)
+    if needed is None:
+        return f"The difference is real: {gap} ({p_text(p_value)})."
+    if difference.clusters == 1:
+        return f"{gap}, but one {unit} cannot tell that from chance. It would take several."
+    return (
+        f"This could be chance: {gap} ({p_text(p_value)}). It would take about {_round_up(needed):,} "
+        f"{unit}s to tell a gap of that size, and there are {difference.clusters:,}."
+    )
 
 
 def _round_up(count: int) -> int:

@@ -2,10 +2,30 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evalfleet.system.text import printable
+
 MISSING = "-"
+
+
+def one_line(text: object) -> str:
+    """Stored text can neither drive the terminal nor start a line that passes for one of ours."""
+    return " ".join(printable(str(text)).splitlines())
+
+
+def aligned(rows: Sequence[Sequence[object]], text_columns: int = 1) -> list[str]:
+    """The first columns are aligned left, and the others, being numbers, right."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
 
 
 def figure(value: float | None, form: str = ".3f") -> str:
@@ -36,17 +56,3 @@ def setting_text(value: Any) -> str:
     if value is None:
         return MISSING
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-CONVERSATION_METRICS = {
-    "success_rate": ("Success rate", ".3f"),
-    "timeout_rate": ("Timeout rate", ".3f"),
-    "user_tokens": ("User tokens", ".1f"),
-    "enforcements": ("Enforcements", ".2f"),
-    "turns": ("Turns", ".2f"),
-    "reward": ("Mean reward", "+.3f"),
-    "success_trend": ("Success trend", "+.3f"),
-    "user_tokens_trend": ("User tokens trend", "+.1f"),
-    "enforcements_trend": ("Enforcements trend", "+.2f"),
-}
-"""Their titles and formats."""

@@ -12,7 +12,7 @@ from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
 from evalfleet.store.spec import Progress, RunSpec
 
-_COLUMNS = ("sample_id", "repeat", "group", "status", "correct", "prediction", "vote", "finish_reason")
+_COLUMNS = ("sample_id", "repeat", "group", "status", "correct", "prediction", "vote_key", "finish_reason")
 ACCURACY = Metric("accuracy", of="correct")
 _BUILT_IN = (
     ACCURACY,

@@ -104,7 +104,7 @@ def _by_question(formula: str, correct: Array, rows: Rows) -> tuple[Array, Rows]
     firsts = rows.where(np.unique(questions, return_index=True)[1])
     answered = np.bincount(questions)
     if formula == "majority":
-        votes = np.where(rows.known("vote"), rows["vote"], rows["prediction"])
+        votes = np.where(rows.known("vote_key"), rows["vote_key"], rows["prediction"])
         answers = np.split(np.argsort(questions), np.cumsum(answered))[:-1]
         return np.array([_majority(votes[own], correct[own]) for own in answers]), firsts
     k = int(formula.removeprefix("pass@"))

@@ -6,7 +6,7 @@ longer than a whole summary.
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,14 @@ class Rows:
         rows.indices = indices
         return rows
 
+    def among(self, ids: Collection[str] | None) -> "Rows":
+        """Those of these samples, or all."""
+        return (
+            self
+            if ids is None
+            else self.where([at for at, name in enumerate(self["sample_id"]) if name in ids])
+        )
+
     def split(self, *names: str) -> dict[tuple[Any, ...], "Rows"]:
         """By the values of these columns, in natural order."""
         positions: dict[tuple[Any, ...], list[int]] = {}
@@ -70,10 +78,6 @@ class Rows:
     @property
     def generated(self) -> "Rows":
         return self.where(self["status"] != "error")
-
-    @property
-    def are_conversations(self) -> bool:
-        return bool(self.study)
 
     def clusters(self) -> Array:
         """Rows with one label are not independent: a subject's, a group's, or a question's repeats."""

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,6 +18,7 @@ from evalfleet.analysis.summary import Summary, reading_aids, summarize, summari
 from evalfleet.errors import BadInput
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
+from evalfleet.store.grid import GRID
 from evalfleet.store.schema import schema_with
 from evalfleet.store.spec import Progress, RunSpec
 
@@ -26,6 +30,14 @@ class LoadedRun(NamedTuple):
     """As in `summary.json`."""
     samples: pa.Table
     """One row for each sample and repeat."""
+
+
+class Place(NamedTuple):
+    """Where a run stands in a table of models by tasks."""
+
+    model: str
+    task: str
+    sweep: Folder | None
 
 
 def load_run(path: Location) -> LoadedRun:
@@ -51,7 +63,16 @@ class StoredRun:
 
     @property
     def name(self) -> str:
-        return self.folder.path("").rstrip("/").rpartition("/")[2]
+        return name_of(self.folder)
+
+    @cached_property
+    def place(self) -> Place:
+        """A sweep's folders name its models, and the tasks that it gave a label."""
+        task, parent = self.spec.task, parent_of(self.folder)
+        with suppress(OSError, BadInput):
+            if (sweep := parent_of(parent)).exists(GRID):
+                return Place(name_of(parent), task if is_folder_of(self.name, task) else self.name, sweep)
+        return Place(str(self.spec.models.get("model", {}).get("name") or self.name), task, None)
 
     def settings(self) -> dict[str, Any]:
         """Whatever can change a score."""
@@ -107,6 +128,22 @@ class StoredRun:
         from evalfleet.store.lease import is_live
 
         return "running" if is_live(self.folder) else "incomplete"
+
+
+def name_of(folder: Folder) -> str:
+    return folder.path("").rstrip("/").rpartition("/")[2]
+
+
+def parent_of(folder: Folder) -> Folder:
+    if folder.is_local:
+        return Folder(Path(os.path.normpath(folder.location)).parent)
+    address, mark, query = folder.location.partition("?")
+    above = address.rstrip("/").rpartition("/")[0]
+    return folder if above.endswith("/") else Folder(above + mark + query)
+
+
+def is_folder_of(name: str, task: str) -> bool:
+    return re.sub(r"[\W_]", "", name) == re.sub(r"[\W_]", "", task)
 
 
 def find_runs(location: Location, depth: int = 3) -> list[Folder]:

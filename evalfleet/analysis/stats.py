@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -88,27 +89,50 @@ def pass_at_k(n: int, correct: int, k: int) -> float:
     return 1 - math.comb(n - correct, k) / math.comb(n, k)
 
 
-def paired(differences: Array, clusters: Array | None = None, *, of_shares: bool = True) -> Difference:
+def paired(
+    differences: Array, clusters: Array | None = None, *, of_shares: bool = True, alpha: float = ALPHA
+) -> Difference:
     """The mean of differences between two scores, which lie from 0 to 1 if they are shares."""
     spread = _Spread.of(differences, clusters)
+    if abs(spread.mean) < 1e-12 * np.abs(differences).max():
+        spread = spread._replace(mean=0.0)
     error, limit = math.sqrt(spread.variance), 1.0 if of_shares else math.inf
     is_exact = of_shares and spread.clusters == len(differences) and np.isin(differences, (-1, 0, 1)).all()
     if is_exact:
         won, lost = int((differences > 0).sum()), int((differences < 0).sum())
-        low, high = _tango(won, lost, len(differences))
+        low, high = _tango(won, lost, len(differences), alpha)
         test, p_value = "exact McNemar", mcnemar(won, lost)
     elif error == 0:
         # The t test would be certain. All that is known is that every cluster went the same way.
         lead = spread.mean * spread.clusters
-        low, high = _tango(max(lead, 0), max(-lead, 0), spread.clusters) if of_shares else [spread.mean] * 2
+        counts = max(lead, 0), max(-lead, 0), spread.clusters
+        low, high = _tango(*counts, alpha) if of_shares else (spread.mean, spread.mean)
         test, p_value = "sign test", mcnemar(spread.clusters if lead else 0, 0)
     else:
         from scipy.special import stdtr
 
-        half = _critical_t(spread.degrees) * error
+        half = _critical_t(spread.degrees, alpha) * error
         low, high = max(-limit, spread.mean - half), min(limit, spread.mean + half)
         test, p_value = "paired t test", float(2 * stdtr(spread.degrees, -abs(spread.mean) / error))
     return Difference(spread.mean, low, high, p_value, spread.clusters, error, test)
+
+
+def paired_at_any_time(differences: Array, clusters: Array, *, of_shares: bool, alpha: float) -> Difference:
+    """For data that ended because of what it showed. The interval is Robbins's normal mixture's."""
+    signs = np.sign(np.bincount(number(clusters), differences))
+    information = len(signs) / 10
+    critical = math.sqrt((1 + 1 / information) * math.log((1 + information) / alpha**2))
+    wide = paired(differences, clusters, of_shares=of_shares, alpha=2 * NormalDist().cdf(-critical))
+    p_value = (
+        anytime_p(int((signs > 0).sum()), int((signs < 0).sum())) if signs.sum() * wide.value > 0 else 1.0
+    )
+    return wide._replace(p_value=p_value, test="sequential sign test")
+
+
+def anytime_p(won: int, lost: int) -> float:
+    """One over 2^(w+l) B(2+w, 2+l) / B(2, 2): a p-value however often one looks (Ville's inequality)."""
+    log_beta = math.lgamma(2 + won) + math.lgamma(2 + lost) - math.lgamma(4 + won + lost)
+    return math.exp(-max(0.0, (won + lost) * math.log(2) + log_beta + math.log(6)))
 
 
 def mcnemar(won: int, lost: int) -> float:
@@ -132,8 +156,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def clusters_needed(difference: Difference, tests: int = 1) -> int | None:
     """About how many clusters would detect a true difference of this size four times in five."""
-    from statistics import NormalDist
-
     if difference.value == 0:
         return None
     critical = NormalDist().inv_cdf(1 - ALPHA / tests / 2)
@@ -175,19 +197,20 @@ class _Spread(NamedTuple):
         return cls(centre, float((residuals**2 / (1 - weights)).sum()), float(degrees), len(weights))
 
 
-def _critical_t(degrees: float) -> float:
+def _critical_t(degrees: float, alpha: float = ALPHA) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 1 - ALPHA / 2))
+    return float(stdtrit(degrees, 1 - alpha / 2))
 
 
-def _tango(won: float, lost: float, n: int) -> tuple[float, float]:
+def _tango(won: float, lost: float, n: int, alpha: float) -> tuple[float, float]:
     """Tango's score interval for a paired difference, which holds with few discordant pairs."""
+    critical = NormalDist().inv_cdf(1 - alpha / 2)
 
     def is_plausible(delta: float) -> bool:
         b, c = (2 * n - won + lost) * delta - won - lost, -lost * delta * (1 - delta)
         loss_rate = (math.sqrt(max(0.0, b * b - 8 * n * c)) - b) / (4 * n)
-        return (won - lost - n * delta) ** 2 <= _Z**2 * n * (2 * loss_rate + delta * (1 - delta))
+        return (won - lost - n * delta) ** 2 <= critical**2 * n * (2 * loss_rate + delta * (1 - delta))
 
     def edge(outside: float) -> float:
         inside = (won - lost) / n

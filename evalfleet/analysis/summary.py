@@ -29,6 +29,8 @@ def summarize(folder: Folder, spec: RunSpec, progress: Progress, status: str) ->
 
 def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -> Summary:
     output_tokens = int(np.nansum(rows.numbers("completion_tokens")))
+    judged = judged_ids(progress)
+    rows = rows.among(judged)
     costs = [usage.cost_usd for usage in progress.usage.values() if usage.cost_usd is not None]
     cost_usd, headline = sum(costs) if costs else None, measures.headline(spec, rows)
     summary: Summary = {
@@ -39,6 +41,7 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
         **_counts(rows),
         "refused": int(advice.refused(rows).sum()),
         "stopped_unanswered": advice.stopped_unanswered(rows, spec) if _names_answers(rows, spec) else 0,
+        "stopped_early": judged is not None,
         "cause": progress.cause,
         "error_causes": _error_causes(rows),
         "notes": spec.notes,
@@ -51,6 +54,8 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
         "usage": {role: usage.model_dump() for role, usage in progress.usage.items()},
         "cost_usd": cost_usd,
     }
+    if progress.against:
+        summary["against"] = {name: value for name, value in progress.against.items() if name != "judged"}
     summary["notes"] = list(dict.fromkeys([*spec.notes, *advice.advice(summary, rows, spec)]))
     _add_computed(summary, progress.figures)
     if study := rows.study:
@@ -59,18 +64,20 @@ def summarize_rows(rows: Rows, spec: RunSpec, progress: Progress, status: str) -
     return summary
 
 
+def judged_ids(progress: Progress) -> set[str] | None:
+    """The samples that count, if the run stopped early: those that finished out of turn are no fair draw."""
+    judged = (progress.against or {}).get("judged")
+    return None if judged is None else set(judged)
+
+
+def status_of(summary: Summary) -> str:
+    return "stopped early" if summary.get("stopped_early") else str(summary["status"])
+
+
 def reading_aids(spec: RunSpec, headline: str = "accuracy") -> Summary:
     """What lets a summary be shown without its run.json. Format 1's have none of it."""
     lower = [name for name, metric in measures.metrics_of(spec).items() if not metric.higher_is_better]
     return {"headline": headline, "lower_is_better": lower} | ({"views": spec.views} if spec.views else {})
-
-
-def accuracy(scored: Rows) -> Estimate:
-    return measures.estimate(measures.ACCURACY, scored)
-
-
-def breakdown(scored: Rows, name: str) -> dict[str, tuple[int, Estimate]]:
-    return measures.breakdown(measures.ACCURACY, scored, name)
 
 
 def _counts(rows: Rows) -> dict[str, int]:

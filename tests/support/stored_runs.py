@@ -11,7 +11,7 @@ from evalfleet.models import Message
 from evalfleet.options.graders import RULES_VERSION
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
-from evalfleet.store.records import COLUMNS
+from evalfleet.store.grid import Grid, write_grid
 from evalfleet.store.schema import schema_with, to_table
 from evalfleet.store.spec import Progress, RunSpec, Usage
 from tasks.collab.measures import METRICS, VIEWS
@@ -153,7 +153,6 @@ def store_run(path, rows, *, status="complete", model="tiny", progress=None, col
     folder.write(layout.PROGRESS, layout.to_json(progress.model_dump()))
     if rows:
         columns = dict.fromkeys(spec.scores, float) | (columns or {})
-        columns |= {name: str for name in ("vote", "stop_string") if name not in COLUMNS}
         schema = schema_with((CONVERSATION_COLUMNS if are_sessions else {}) | columns)
         part = pa.BufferOutputStream()
         pq.write_table(to_table(rows, schema), part, row_group_size=2048)
@@ -161,3 +160,19 @@ def store_run(path, rows, *, status="complete", model="tiny", progress=None, col
     if status:
         folder.write(layout.SUMMARY, layout.to_json(summarize(folder, spec, progress, status)))
     return str(path)
+
+
+def first_right(count, total=200):
+    return answers([1] * count + [0] * (total - count))
+
+
+def store_sweep(path, cells, models=(), tasks=()):
+    """`cells` gives each `MODEL/TASK` its number of right answers out of 200."""
+    for name, right in cells.items():
+        model, task = name.split("/")
+        store_run(path / name, first_right(right), model=f"ckpts/{model}", task=task)
+    begun = [name.split("/") for name in cells]
+    models = list(dict.fromkeys([*(model for model, _ in begun), *models]))
+    tasks = list(dict.fromkeys([*(task for _, task in begun), *tasks]))
+    write_grid(Folder(path), Grid(models=models, tasks=tasks))
+    return path

@@ -1,10 +1,12 @@
 """`show`, `ls`, `compare` and `report`."""
 
 import json
+import math
 import re
 
 import pytest
 
+from evalfleet import load_run
 from tests.support.commands import evalfleet_command, run
 from tests.support.model_server import ModelServer, replay
 from tests.support.s3_server import CREDENTIALS, S3Server
@@ -49,6 +51,59 @@ def test_show_lists_samples_as_text(evalfleet, mixed, flags, listed):
     assert "\x1b" not in out and len(out) < 3000
 
 
+def test_show_lists_twenty_samples_unless_asked_for_more(evalfleet):
+    store_run("a", answers([0] * 30))
+    assert evalfleet("show", "a", "--wrong").out.count("Sample ") == 20
+    assert (
+        "30 of 30 stored samples. The first 3 are shown" in evalfleet("show", "a", "--wrong", "--limit=3").out
+    )
+    assert evalfleet("show", "a", "--wrong", "--limit", "all").out.count("Sample ") == 30
+
+
+def test_show_one_sample_whole(evalfleet, mixed):
+    out = evalfleet("show", mixed, "--sample", 2).out
+    assert re.findall(r"^Sample (.*)", out, re.MULTILINE) == ["2: wrong"] and "x" * 5000 in out
+    assert (
+        "has no sample '7'. Its ids look like '10'" in evalfleet("show", mixed, "--sample", 7, expect=2).err
+    )
+
+
+def test_show_gives_choices_their_probabilities(evalfleet):
+    rows = [
+        answer(0, False, choices=["red", "blue"], loglikelihoods=[math.log(0.03), math.log(0.01)]),
+        answer(1, False, choices=["up", "down"], loglikelihoods=[-math.inf, -math.inf]),
+    ]
+    store_run("a", rows, columns={"loglikelihoods": list[float]})
+    out = evalfleet("show", "a", "--wrong").out
+    assert "A.  75.0% (log-likelihood -3.51)  red" in out and "B.  25.0%" in out and "B. down" in out
+    assert (
+        json.loads(evalfleet("show", "a", "--wrong", "--json").out)["samples"][1]["loglikelihoods"][0] is None
+    )
+
+
+def test_show_lists_the_worst_first_where_nothing_is_right_or_wrong(evalfleet):
+    rows = [answer(at, True, f1=f1) | {"correct": None} for at, f1 in enumerate([0.5, 0.1, 0.9])]
+    out = evalfleet("show", store_run("a", rows, scores=["f1"]), "--wrong").out
+    assert re.findall(r"^  f1 +(.*)", out, re.MULTILINE) == ["0.1", "0.5", "0.9"]
+
+
+def test_show_and_ls_as_json(evalfleet, mixed):
+    assert json.loads(evalfleet("show", mixed, "--json").out) == load_run(mixed).summary
+    [entry] = json.loads(evalfleet("ls", ".", "--json").out)["runs"]
+    assert (entry["run"], entry["metric"], entry["value"], entry["n"]) == ("mixed", "accuracy", 1 / 3, 3)
+
+
+@pytest.mark.parametrize("folder", [[], ["results"], ["elsewhere"], ["elsewhere/a"]])
+@pytest.mark.parametrize("has_a_namesake", [False, True])
+def test_a_name_that_ls_prints_opens_that_run(evalfleet, monkeypatch, folder, has_a_namesake):
+    monkeypatch.setenv("EVALFLEET_RESULTS_DIR", "results")
+    for path in ("results/a", "elsewhere/a", *["a"] * has_a_namesake):
+        store_run(path, answers([1]), model=f"in-{path}")
+    name, _, model, *_ = evalfleet("ls", *folder).out.splitlines()[1].split()
+    assert f"sums on {model}:" in evalfleet("show", name).out
+    assert "No difference" in evalfleet("compare", name, name).out
+
+
 def test_show_lists_nothing_of_an_empty_run(evalfleet):
     assert evalfleet("show", store_run("empty", [], status=None), "--wrong").out == "0 of 0 stored samples\n"
 
@@ -90,6 +145,15 @@ def test_compare_as_text(evalfleet):
     } <= lines
 
 
+def test_compare_lists_every_lost_sample(evalfleet):
+    store_run("a", answers([1] * 30))
+    store_run("b", answers([1, 0] * 15))
+    lines = [" ".join(line.split()) for line in evalfleet("compare", "a", "b", "--lost").out.splitlines()]
+    assert [line for line in lines if "What is" in line] == [
+        f"{at} -1 {at + 1} What is {at} + 1?" for at in range(1, 30, 2)
+    ]
+
+
 def test_compare_prints_json_and_nothing_else(tmp_path):
     runs = [store_run(tmp_path / str(right), answers([1] * right + [0] * (4 - right))) for right in (1, 3, 0)]
     done = run(evalfleet_command("compare", "--json", *runs))
@@ -100,6 +164,7 @@ def test_compare_prints_json_and_nothing_else(tmp_path):
         *("p_value", "p_value_unadjusted", "test", "n", "clusters", "won", "lost", "unscored", "unmatched"),
         *("needed", "conclusion", "settings", "won_ids", "lost_ids"),
         *("metric", "higher_is_better", "is_share", "first_value", "second_value", "notes"),
+        *("task", "first_run", "second_run", "tests", "stopped_early", "is_worse"),
     ]
     assert done.stderr == ""
 
@@ -132,11 +197,13 @@ def test_runs_in_s3(evalfleet, monkeypatch):
         first = store_run(s3.location("sweep/a"), answers([1, 0]))
         second = store_run(s3.location("sweep/b"), answers([1, 1]), status=None)
         assert "Accuracy: 1.000" in evalfleet("show", second).out
-        assert [line[0] for line in evalfleet("ls", s3.location("sweep")).out.splitlines()[1:]] == ["a", "b"]
+        listed = evalfleet("ls", s3.location("sweep")).out.splitlines()[1:]
+        assert [line.split()[0] for line in listed] == [first, second]
+        assert "0.500 [0.095, 0.905]" in evalfleet("table", first).out
         assert "b scores 50.0 points higher than a" in evalfleet("compare", first, second).out
         assert "There is no run" in evalfleet("show", s3.location("other"), expect=2).err
 
 
-@pytest.mark.parametrize("command", ["show", "ls", "compare", "report"])
+@pytest.mark.parametrize("command", ["show", "ls", "compare", "report", "table"])
 def test_a_missing_folder_is_named(evalfleet, command):
     assert "nowhere" in evalfleet(command, "nowhere", expect=2).err

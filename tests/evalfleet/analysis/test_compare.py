@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 
 from evalfleet import BadInput
-from evalfleet.analysis.compare import compare
+from evalfleet.analysis.compare import compare_runs
 from tests.support.stored_runs import (
     answer,
     answers,
@@ -25,7 +25,7 @@ def stored(tmp_path):
 @pytest.mark.parametrize("rows", [answers([1, 0, 1]), simulated_sessions({"vanilla": 0, "rag": 0.1})])
 def test_a_run_does_not_differ_from_itself(stored, rows):
     location = stored(rows)
-    for result in compare([location, location]):
+    for result in compare_runs(location, location):
         assert (result.difference, result.p_value, result.needed, result.settings) == (0, 1, None, {})
         assert result.low < 0 < result.high
         assert result.conclusion.startswith("No difference: both get the same verdict")
@@ -34,14 +34,14 @@ def test_a_run_does_not_differ_from_itself(stored, rows):
 def test_pairs_are_found_by_id_and_failures_are_left_out(stored):
     first, second = answers([1, 0, 0, 1, 1, 1]), answers([0, 1, 1, 1, 0, 0, 1, 1])
     first[4], second[5] = failure(first[4]), ungraded(second[5])
-    [result] = compare([stored(first), stored(second[::-1], data_hash="other")])
+    [result] = compare_runs(stored(first), stored(second[::-1], data_hash="other"))
     assert (result.n, result.difference, result.won_ids, result.lost_ids) == (4, 0.25, ["1", "2"], ["0"])
     assert result.left_out() == "2 samples not scored in both, and 2 samples that only one of them has"
 
 
 def test_a_small_gap_says_what_it_would_take(stored):
     first, second = answers([1] * 20 + [0] * 180), answers([0] * 175 + [1] * 25)
-    [result] = compare([stored(second), stored(first)])
+    [result] = compare_runs(stored(second), stored(first))
     assert result.conclusion == (
         "This could be chance: run-b scores 2.5 points lower than run-a (p = 0.55). "
         "It would take about 2,900 samples to tell a gap of that size, and there are 200."
@@ -50,8 +50,8 @@ def test_a_small_gap_says_what_it_would_take(stored):
 
 def test_holms_correction_decides_the_conclusion(stored):
     base, better, same = (stored(answers([1] * right + [0] * (20 - right))) for right in (0, 6, 1))
-    assert "is real" in compare([base, better])[0].conclusion
-    result, _ = compare([base, better, same])
+    assert "is real" in compare_runs(base, better)[0].conclusion
+    result, _ = compare_runs(base, better, same)
     assert (result.p_value_unadjusted, result.p_value) == pytest.approx((1 / 32, 1 / 16))
     assert "could be chance" in result.conclusion
 
@@ -62,7 +62,7 @@ def test_repeats_are_not_independent_evidence(stored):
             answer(at, at < right, repeat=repeat) for at, repeat in itertools.product(range(10), range(8))
         ]
 
-    [result] = compare([stored(rows(0), repeats=8), stored(rows(2), repeats=8)])
+    [result] = compare_runs(stored(rows(0), repeats=8), stored(rows(2), repeats=8))
     assert (result.n, result.clusters, result.test) == (80, 10, "clustered by question")
     assert result.p_value == pytest.approx(scipy.stats.ttest_1samp([1] * 2 + [0] * 8, 0).pvalue)
 
@@ -81,19 +81,19 @@ def test_repeats_are_not_independent_evidence(stored):
 )
 def test_runs_that_cannot_be_paired_are_refused(stored, other, cause):
     with pytest.raises(BadInput, match=cause):
-        compare([stored(answers([1, 0])), stored(other)])
+        compare_runs(stored(answers([1, 0])), stored(other))
 
 
 def test_one_plain_run_is_not_enough(stored):
     with pytest.raises(BadInput, match="Give two runs"):
-        compare([stored(answers([1]))])
+        compare_runs(stored(answers([1])))
 
 
 def test_methods_compare_alike_within_a_run_and_across_runs(stored):
     rows = simulated_sessions({"vanilla": 0, "rag": 0.1})
     vanilla, rag = rows[:60], rows[60:]
-    [within] = compare([stored(rows, options={"methods": ["vanilla", "rag"]})])
-    [across] = compare([stored(vanilla), stored(rag)])
+    [within] = compare_runs(stored(rows, options={"methods": ["vanilla", "rag"]}))
+    [across] = compare_runs(stored(vanilla), stored(rag))
 
     def by_profile(rows):
         return [sum(row["correct"] for row in rows[at : at + 6]) for at in range(0, 60, 6)]

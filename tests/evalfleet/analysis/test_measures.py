@@ -12,7 +12,7 @@ import scipy.stats
 
 from evalfleet import BadInput, Metric, load_run
 from evalfleet.analysis import measures
-from evalfleet.analysis.compare import compare
+from evalfleet.analysis.compare import compare_runs
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.runs import StoredRun
 from evalfleet.store.spec import Progress
@@ -153,7 +153,7 @@ def test_a_figure_that_the_task_computed(tmp_path):
     assert summary["metrics"]["bias"] == whole
     assert summary["breakdowns"]["level"]["1"] == {"n": 1, **part, "metrics": {"bias": part}}
     with pytest.raises(BadInput, match="no paired test"):
-        compare([run, run])
+        compare_runs(run, run)
 
 
 def test_running_values_come_from_the_totals(tmp_path):
@@ -184,7 +184,7 @@ def test_a_ratio_is_compared_as_a_ratio(tmp_path):
     declared = {"scores": ["ll", "words"], "metrics": [PERPLEXITY]}
     first = store_run(tmp_path / "a", scored(ll=[-10.0, -90.0, -20.0], words=[10.0, 40.0, 10.0]), **declared)
     second = store_run(tmp_path / "b", scored(ll=[-11.0, -39.0, -10.0], words=[10.0, 40.0, 10.0]), **declared)
-    [result] = compare([first, second])
+    [result] = compare_runs(first, second)
     assert result.difference == pytest.approx(math.e - math.e**2)
     assert (result.won_ids, result.lost_ids) == (["1", "2"], ["0"])
 
@@ -194,10 +194,10 @@ def test_every_measure_of_a_conversation_can_be_compared(tmp_path):
     run = store_run(tmp_path, rows, options={"methods": ["vanilla", "rag"]})
     rag, vanilla = (part["metrics"] for part in load_run(run).summary["conversations"])
     for name in rag:
-        [result] = compare([run], name)
+        [result] = compare_runs(run, metric=name)
         assert result.difference == pytest.approx(rag[name]["value"] - vanilla[name]["value"])
     turns = np.reshape([row["turns"] for row in rows], (2, 10, 6)).mean(axis=2)
-    assert compare([run], "turns")[0].p_value == pytest.approx(scipy.stats.ttest_rel(*turns).pvalue)
+    assert compare_runs(run, metric="turns")[0].p_value == pytest.approx(scipy.stats.ttest_rel(*turns).pvalue)
 
 
 def test_a_conversation_run_of_format_1_gets_its_declarations_and_keeps_its_figures(tmp_path):

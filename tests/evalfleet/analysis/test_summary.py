@@ -50,6 +50,7 @@ def test_the_stored_format(summary_of):
         "ungraded": 1,
         "cause": "The quota is spent.",
         "error_causes": [{"cause": "Usual", "count": 2}, {"cause": "Rare", "count": 1}],
+        "stopped_early": False,
         "refused": 0,
         "stopped_unanswered": 0,
         "notes": ["A note.", mock.ANY],
@@ -97,7 +98,7 @@ def test_majority_vote(summary_of, letters, credit):
 def test_a_majority_counts_equal_answers_together(summary_of):
     def vote(*answers):
         rows = [
-            answer(0, right, repeat=at, prediction=prediction, vote=key)
+            answer(0, right, repeat=at, prediction=prediction, vote_key=key)
             for at, (right, prediction, key) in enumerate(answers)
         ]
         return summary_of(rows, repeats=len(rows))["metrics"]["majority_vote"]["value"]

@@ -1,0 +1,164 @@
+"""Models by tasks: each cell's headline, the best of each task, and those that can't be told from it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from evalfleet.analysis import measures, stats
+from evalfleet.analysis.contenders import Contender, run_labels
+from evalfleet.analysis.pairing import QUESTION, Pairing
+from evalfleet.analysis.rows import natural_order
+from evalfleet.analysis.runs import Location, StoredRun, find_runs, is_folder_of
+from evalfleet.analysis.summary import status_of
+from evalfleet.errors import BadInput
+from evalfleet.store.folder import Folder
+from evalfleet.store.grid import GRID, read_grid
+
+STEP = re.compile(
+    r"(?:(?<![a-z])(?:steps?|checkpoint|ckpt|iter|iteration|epoch)[-_= ]?|^(?=\d+$))(\d{1,15})", re.I
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """The fields are those of `table --format json`: see docs/analysis.md."""
+
+    model: str
+    task: str
+    metric: str | None = None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+    total: int | None = None
+    status: str = "not begun"
+    step: int | None = None
+    higher_is_better: bool = True
+    is_share: bool = False
+    best: bool = False
+    tied: bool = False
+    location: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    models: list[str]
+    tasks: list[str]
+    cells: list[Cell]
+    """One for each model and task, model by model."""
+
+    def cell(self, model: str, task: str) -> Cell:
+        return self.cells[self.models.index(model) * len(self.tasks) + self.tasks.index(task)]
+
+
+def step_of(model: str) -> int | None:
+    steps = STEP.findall(model)
+    return int(steps[-1]) if steps else None
+
+
+def open_runs(locations: Sequence[Location]) -> list[StoredRun]:
+    """The runs that these folders are or hold."""
+    folders: dict[str, Folder] = {}
+    for location in locations:
+        found = find_runs(location)
+        if not (found or Folder(location).exists(GRID)):
+            raise BadInput(f"There is no run in {Folder(location).location}, nor in its subfolders.")
+        folders |= {folder.path(""): folder for folder in found}
+    return [StoredRun.open(folder.location) for folder in folders.values()]
+
+
+def tabulate(locations: Sequence[Location], metric: str | None = None) -> Table:
+    """`metric` takes the headline's place in the tasks that have it."""
+    runs = open_runs(locations)
+    if metric and runs and not any(metric in measures.metrics_of(run.spec) for run in runs):
+        measures.named(metric, runs[0].spec, runs[0].folder.location)
+    columns: dict[str, dict[str, StoredRun]] = {}
+    for run, label in zip(runs, _model_labels(runs), strict=True):
+        columns.setdefault(run.place.task, {})[label] = run
+    models, tasks = {label for column in columns.values() for label in column}, []
+    for grid in filter(None, (read_grid(Folder(location)) for location in locations)):
+        models |= {name for name in grid.models if not any(run.place.model == name for run in runs)}
+        tasks += [next((task for task in columns if is_folder_of(name, task)), name) for name in grid.tasks]
+    ordered, tasks = sorted(models, key=natural_order), list(dict.fromkeys([*tasks, *sorted(columns)]))
+    begun = {task: _column(task, column, metric) for task, column in columns.items()}
+    cells = [
+        begun.get(task, {}).get(model) or Cell(model=model, task=task, step=step_of(model))
+        for model in ordered
+        for task in tasks
+    ]
+    return Table(ordered, tasks, cells)
+
+
+def _model_labels(runs: Sequence[StoredRun]) -> list[str]:
+    """The end of each model's name, with more wherever two models, or two runs of a task, would meet."""
+    names = [run.place.model.rstrip("/") for run in runs]
+    ends = Counter(name.rpartition("/")[2] for name in set(names))
+    labels = [end if ends[end := name.rpartition("/")[2]] == 1 else name for name in names]
+    sharing: dict[tuple[str, str], list[int]] = {}
+    for at, run in enumerate(runs):
+        sharing.setdefault((labels[at], run.place.task), []).append(at)
+    for positions in sharing.values():
+        if len(positions) > 1:
+            for at, label in zip(positions, run_labels([runs[at] for at in positions]), strict=True):
+                labels[at] = label
+    return labels
+
+
+def _column(task: str, runs: dict[str, StoredRun], wanted: str | None) -> dict[str, Cell]:
+    summaries = {model: run.summary() for model, run in runs.items()}
+    fullest = max(runs, key=lambda model: summaries[model]["n"])
+    metrics = measures.metrics_of(runs[fullest].spec)
+    metric = metrics[wanted if wanted in metrics else summaries[fullest]["headline"]]
+    contenders = {
+        model: Contender.of(model, run, run.rows([*measures.columns(run.spec), *QUESTION]))
+        for model, run in runs.items()
+    }
+    is_share = not metric.computed and all(
+        measures.is_share(metric, each.rows) for each in contenders.values()
+    )
+    cells = {
+        model: Cell(
+            model=model,
+            task=task,
+            metric=metric.name,
+            **summary["metrics"].get(metric.name)
+            or measures.estimate(metric, contenders[model].rows)._asdict(),
+            n=summary["n"],
+            total=summary["total"],
+            status=status_of(summary),
+            step=step_of(model),
+            higher_is_better=metric.higher_is_better,
+            is_share=is_share,
+            location=runs[model].folder.location,
+        )
+        for model, summary in summaries.items()
+    }
+    return cells | _leaders(cells, contenders, 1 if metric.higher_is_better else -1)
+
+
+def _leaders(cells: dict[str, Cell], contenders: dict[str, Contender], sign: int) -> dict[str, Cell]:
+    """An unfinished run takes no part: its answers are the quick ones."""
+    scores = {
+        model: sign * cell.value
+        for model, cell in cells.items()
+        if cell.value is not None and cell.status in ("complete", "stopped early")
+    }
+    if len(scores) < 2:
+        return {}
+    best, *others = sorted(scores, key=lambda model: -scores[model])
+
+    def p_value(model: str) -> float:
+        try:
+            return Pairing(contenders[model], contenders[best], cells[best].metric).difference.p_value
+        except BadInput:
+            # With no pairs to test, only intervals that lie apart tell two scores apart.
+            (_, top), (bottom, _) = [(cells[name].low, cells[name].high) for name in (model, best)][::sign]
+            return float(top is None or bottom is None or top >= bottom)
+
+    p_values = dict(zip(others, stats.holm([*map(p_value, others)]), strict=True))
+    return {
+        model: replace(cells[model], best=score == scores[best], tied=score < scores[best])
+        for model, score in scores.items()
+        if score == scores[best] or p_values[model] >= stats.ALPHA
+    }

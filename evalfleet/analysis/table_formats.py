@@ -1,0 +1,106 @@
+"""A table of models by tasks, as text, Markdown, CSV, JSON or LaTeX. Names stay plain text in each."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields
+from statistics import fmean
+from typing import Literal
+
+from evalfleet.analysis.figures import MISSING, aligned, figure, one_line, with_interval
+from evalfleet.analysis.table import Cell, Table
+
+Format = Literal["text", "markdown", "csv", "json", "latex"]
+
+_LATEX = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+
+
+def render_table(table: Table, form: Format) -> str:
+    if form == "json":
+        return json.dumps({"cells": [asdict(cell) for cell in table.cells]}, indent=2, allow_nan=False)
+    return {"text": _text, "markdown": _markdown, "csv": _csv, "latex": _latex}[form](table)
+
+
+def _text(table: Table) -> str:
+    grid = _grid(table, str, "{} *", "{} =")
+    return "\n".join([*aligned(grid, text_columns=len(grid[0])), "", *_legend(table, "*", "=")])
+
+
+def _markdown(table: Table) -> str:
+    titles, *rows = _grid(
+        table, lambda text: re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text), "**{}**", "*{}*"
+    )
+    lines = [f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows)]
+    return "\n".join([*lines, "", *_legend(table, "Bold", "Italic")])
+
+
+def _latex(table: Table) -> str:
+    def escaped(mark: re.Match[str]) -> str:
+        # After a row's end, a bracket or a star would be taken for its argument.
+        if mark[0] in "[*":
+            return f"{{{mark[0]}}}"
+        return rf"\text{_LATEX[mark[0]]}{{}}" if mark[0] in _LATEX else f"\\{mark[0]}"
+
+    grid = _grid(
+        table,
+        lambda text: re.sub(r"[\\~^<>|&%$#_{}\[*]", escaped, text),
+        r"\textbf{{{}}}",
+        r"\underline{{{}}}",
+    )
+    titles, *rows = (" & ".join(row) + r" \\" for row in grid)
+    body = [r"\hline", titles, r"\hline", *rows, r"\hline"]
+    legend = [f"% {line}" for line in _legend(table, "Bold", "Underlined")]
+    return "\n".join([*legend, rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", *body, r"\end{tabular}"])
+
+
+def _csv(table: Table) -> str:
+    def inert(value: object) -> object:
+        """A spreadsheet would run a name that starts as a formula does."""
+        return re.sub(r"^(?=\s*[-+=@])", "'", one_line(value)) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    rows = [
+        [field.name for field in fields(Cell)],
+        *(map(inert, asdict(cell).values()) for cell in table.cells),
+    ]
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().rstrip("\n")
+
+
+def _grid(table: Table, escape: Callable[[str], str], best: str, tied: str) -> list[list[str]]:
+    def written(cell: Cell) -> str:
+        score = (best if cell.best else tied if cell.tied else "{}").format(with_interval(asdict(cell)))
+        if cell.status == "complete":
+            return score
+        return f"{score} ({cell.status}" + (f", {cell.n:,} of {cell.total:,})" if cell.total else ")")
+
+    def title(task: str) -> str:
+        cell = next((cell for cell in table.cells if cell.task == task and cell.metric), None)
+        return f"{task}: {cell.metric}" + " (lower is better)" * (not cell.higher_is_better) if cell else task
+
+    has_mean = _has_mean(table)
+    rows = [[escape(one_line(text)) for text in ("model", *map(title, table.tasks), *["mean"] * has_mean)]]
+    for model in table.models:
+        cells = [table.cell(model, task) for task in table.tasks]
+        values = [cell.value for cell in cells if cell.status == "complete" and cell.value is not None]
+        mean = figure(fmean(values)) if len(values) == len(cells) > 0 else MISSING
+        rows.append([escape(one_line(model)), *map(written, cells), *[mean] * has_mean])
+    return rows
+
+
+def _has_mean(table: Table) -> bool:
+    """Only shares can be averaged over tasks."""
+    begun = [cell for cell in table.cells if cell.metric]
+    return len(table.tasks) > 1 and all(cell.is_share and cell.higher_is_better for cell in begun)
+
+
+def _legend(table: Table, best: str, tied: str) -> Iterator[str]:
+    yield "Brackets hold 95% intervals."
+    if any(cell.best for cell in table.cells):
+        yield f"{best} marks the best. {tied} marks those that a paired test can't tell from it."
+    if any(cell.status != "complete" for cell in table.cells):
+        yield "An unfinished run is not ranked" + ", and its model has no mean" * _has_mean(table) + "."
+    if any(cell.status == "stopped early" for cell in table.cells):
+        yield "One that stopped early is ranked, by a test that allows for the stop."

@@ -1,0 +1,86 @@
+import csv
+import json
+
+import pytest
+
+from evalfleet import Metric
+from evalfleet.analysis.table import step_of, tabulate
+from tests.support.stored_runs import answer, first_right, store_run, store_sweep
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    cells = {"step-1000/sums": 120, "step-900/sums": 118, "step-80/sums": 60, "step-1000/quiz": 20}
+    store_run(tmp_path / "step-900/quiz", first_right(50, 50), task="quiz", total=200, status=None)
+    return store_sweep(tmp_path, cells, models=["step-2000"])
+
+
+def test_as_text(evalfleet, sweep):
+    assert [" ".join(line.split()) for line in evalfleet("table", sweep).out.splitlines()[:5]] == [
+        "model sums: accuracy quiz: accuracy mean",
+        "step-80 0.300 [0.241, 0.367] - (not begun) -",
+        "step-900 0.590 [0.521, 0.656] = 1.000 [0.929, 1.000] (incomplete, 50 of 200) -",
+        "step-1000 0.600 [0.531, 0.665] * 0.100 [0.066, 0.149] 0.350",
+        "step-2000 - (not begun) - (not begun) -",
+    ]
+
+
+def test_as_records(evalfleet, sweep):
+    cells = json.loads(evalfleet("table", sweep, "--format", "json").out)["cells"]
+    expected = {"model": "step-80", "task": "sums", "metric": "accuracy", "value": 0.3, "n": 200, "step": 80}
+    assert cells[0].items() >= expected.items() and cells[0]["low"] < 0.3 < cells[0]["high"]
+    rows = list(csv.DictReader(evalfleet("table", sweep, "--format", "csv").out.splitlines()))
+    assert rows == [
+        {name: "" if value is None else str(value) for name, value in cell.items()} for cell in cells
+    ]
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("markdown", r"| =a\_b\|\<i\>%\[\\ | **0.600 [0.531, 0.665]** |"),
+        (
+            "latex",
+            r"=a\_b\textbar{}\textless{}i\textgreater{}\%{[}\textbackslash{} & \textbf{0.600 [",
+        ),
+        ("csv", "\n'=a_b|<i>%[\\,sums,"),
+    ],
+)
+def test_names_stay_text(evalfleet, tmp_path, form, expected):
+    store_run(tmp_path / "a", first_right(120), model="=a_b|<i>%[\\")
+    store_run(tmp_path / "b", first_right(20))
+    assert expected in evalfleet("table", tmp_path, "--format", form).out
+
+
+def test_loose_runs_never_share_a_cell(tmp_path):
+    for name, model in {
+        "a": "one/tiny",
+        "b": "two/tiny",
+        "hot": "org/big",
+        "cold": "org/big",
+        "e": "org/x",
+    }.items():
+        store_run(tmp_path / name, first_right(1, 2), model=model)
+    assert tabulate([tmp_path, tmp_path / "a"]).models == ["cold", "hot", "one/tiny", "two/tiny", "x"]
+
+
+def test_a_sweeps_labels_name_its_tasks(tmp_path):
+    for folder in ("lm-eval-mmlu", "five shots"):
+        store_run(tmp_path / "m" / folder, first_right(1, 2), task="lm-eval/mmlu")
+    store_sweep(tmp_path, {}, models=["m"], tasks=["lm-eval-mmlu", "five shots"])
+    assert tabulate([tmp_path]).tasks == ["lm-eval/mmlu", "five shots"]
+
+
+@pytest.mark.parametrize("question", ["The same?", None])
+def test_the_best_is_the_lowest_where_lower_is_better(tmp_path, question):
+    for name, loss in {"a": 9, "b": 3}.items():
+        rows = [answer(at, True, loss=loss + at % 2, input=question or name) for at in range(20)]
+        metrics = [Metric("loss", higher_is_better=False, headline=True)]
+        store_run(tmp_path / name, rows, model=name, scores=["loss"], metrics=metrics)
+    assert [(cell.best, cell.tied) for cell in tabulate([tmp_path]).cells] == [(False, False), (True, False)]
+    assert [cell.best for cell in tabulate([tmp_path], "accuracy").cells] == [True, True]
+
+
+def test_steps():
+    names = ("step-800", "run2/checkpoint-50", "global_step_7", "1200", "gpt-4", "Llama-3.1-8B", "jupiter-2")
+    assert [*map(step_of, names)] == [800, 50, 7, 1200, None, None, None]
