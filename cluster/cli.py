@@ -22,6 +22,8 @@ COMMANDS = {
     "show": "Print a run's summary, or its wrong, failed or cut-off samples",
     "ls": "List the runs in a folder",
     "compare": "Tell whether runs, or methods, really differ",
+    "table": "Print models by tasks, with the best of each",
+    "export": "Send results to MLflow or wandb, or write them as lm-eval does",
     "rescore": "Grade a run's generations again",
     "report": "Write a self-contained HTML report",
     "up": "Start the service",
