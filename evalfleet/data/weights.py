@@ -5,7 +5,7 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,25 @@ from evalfleet.system.digests import digest_files
 from evalfleet.system.paths import user_path
 
 HUB_DEADLINE_S = 20.0
+_LARGEST_HEADER = 10**8
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.tiktoken", "tekken.json")
 # What an engine reads. Optimiser state, logs and notes beside them are no part of the model.
 _MODEL_FILES = (
     *_WEIGHTS,
     *("*config.json", "*.index.json", "params.json", "configuration_*.py", "modeling_*.py"),
-    *("tokeniz*", "*tokens*.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "tekken.json"),
-    "chat_template.*",
+    *_VOCABULARIES,
+    *("tokeniz*", "*tokens*.json", "merges.txt", "chat_template.*"),
 )
 _WRITES_NO_TEXT = re.compile(
     r"For(MaskedLM|\w+Classification|QuestionAnswering|CTC|ObjectDetection)$|(Bert|Roberta|MPNet)Model$"
 )
+_PARALLELISM = {
+    "tensor_parallel_size": "--tensor-parallel-size",
+    "pipeline_parallel_size": "--tensor-parallel-size",
+    "data_parallel_size": "--replicas",
+}
 _CONTEXT_KEYS = (
     "max_position_embeddings",
     "n_positions",
@@ -44,6 +51,7 @@ def identify(choice: OnCluster) -> dict[str, str]:
 
     An adapter also has its `base`, with that model's `revision` or `base_files`.
     """
+    _check_parallelism(choice)
     if _is_adapter(choice.name):
         return _identify_adapter(choice)
     if _is_local(choice.name):
@@ -54,18 +62,35 @@ def identify(choice: OnCluster) -> dict[str, str]:
 
 
 def digest_model(folder: Path) -> str:
+    for path in _matching(folder, ["*.safetensors"]):
+        if _is_cut_short(path):
+            raise BadInput(f"{path} is cut short. Wait until it is written, or copy or save it again.")
     return digest_files(_matching(folder, _MODEL_FILES))
 
 
-def check_context(choice: OnCluster, prompts: Iterable[Prompt], max_tokens: int) -> None:
-    """Raises `BadInput` if a prompt surely cannot fit. The engine catches what cannot be known here."""
+def lacks_tokenizer(choice: OnCluster) -> bool:
+    """A trainer writes it after the weights. An adapter may do without, and a hub model is taken on trust."""
+    if not _is_local(choice.name) or _is_adapter(choice.name) or "tokenizer" in choice.engine_args:
+        return False
+    return not any(any(user_path(choice.name).glob(pattern)) for pattern in _VOCABULARIES)
+
+
+def check_context(
+    choice: OnCluster, prompts: Mapping[str, Prompt] | Iterable[Prompt], max_tokens: int
+) -> str | None:
+    """A note that names the samples whose prompts surely cannot fit, or `BadInput` if most cannot.
+
+    The engine fails each of them alone, and catches what cannot be known here.
+    """
+    if not isinstance(prompts, Mapping):
+        prompts = {str(row): prompt for row, prompt in enumerate(prompts)}
     config = _optional_file(choice, "config.json")
     own_context = context_length(_read_config(config)) if config else None
     if "hf_overrides" in choice.engine_args:
         own_context = None
     context = choice.engine_args.get("max_model_len", choice.max_model_len) or own_context
     if not isinstance(context, int) or context < 1:
-        return
+        return None
     if max_tokens >= context:
         raise BadInput(
             f"--max-tokens {max_tokens} leaves no room for a prompt in the context of {context} tokens. "
@@ -73,14 +98,18 @@ def check_context(choice: OnCluster, prompts: Iterable[Prompt], max_tokens: int)
         )
     room = context - max_tokens
     # No token is shorter than a byte, so most runs never load the tokenizer.
-    long_prompts = [texts for texts in map(_kept_texts, prompts) if _size(texts) > room]
-    tokenizer = _tokenizer(choice) if long_prompts else None
-    if tokenizer is None:
-        return
-    long_prompts.sort(key=_size, reverse=True)
-    for start in range(0, len(long_prompts), 256):
-        if (tokens := _longest(tokenizer, long_prompts[start : start + 256])) > room:
-            raise BadInput(overflow_message(tokens, max_tokens, context))
+    long = [(name, texts) for name, prompt in prompts.items() if _size(texts := _kept_texts(prompt)) > room]
+    if not long or (tokenizer := _tokenizer(choice)) is None:
+        return None
+    too_long = {name: tokens for name, tokens in _token_counts(tokenizer, long) if tokens > room}
+    if not too_long:
+        return None
+    names = sorted(too_long, key=too_long.__getitem__, reverse=True)
+    longest = f"Sample {names[0]}: {overflow_message(too_long[names[0]], max_tokens, context)}"
+    if len(names) > len(prompts) / 2:
+        raise BadInput(f"{len(names)} of {len(prompts)} prompts are too long. {longest}")
+    listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    return f"{len(names)} of {len(prompts)} prompts are too long, and get no score ({listed}). {longest}"
 
 
 def overflow_message(prompt_tokens: int, max_tokens: int, context: int) -> str:
@@ -103,6 +132,14 @@ def context_length(config: dict[str, Any]) -> int | None:
     ):
         return max(length, int(rope.get("original_max_position_embeddings", length) * rope["factor"]))
     return length
+
+
+def _check_parallelism(choice: OnCluster) -> None:
+    """A replica is given the GPUs of --tensor-parallel-size and no others."""
+    own = {"tensor_parallel_size": choice.tensor_parallel_size}
+    for name, flag in _PARALLELISM.items():
+        if choice.engine_args.get(name, own.get(name, 1)) != own.get(name, 1):
+            raise BadInput(f"--engine-arg {name} needs GPUs that a replica is not given. Use {flag} instead.")
 
 
 def _is_local(name: str) -> bool:
@@ -162,6 +199,18 @@ def _identify_folder(folder: Path, revision: str | None) -> dict[str, str]:
         return {"name": str(folder), "files": digest_model(folder)}
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror}. {cure}") from None
+
+
+def _is_cut_short(path: Path) -> bool:
+    """A safetensors file starts with the length of a JSON header, which says where its tensors end."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        data_start = 8 + int.from_bytes(file.read(8), "little")
+        if file.read(1) != b"{" or data_start > _LARGEST_HEADER:
+            return size == 0
+        header = file.read(data_start - 9)
+    ends = map(int, re.findall(rb'"data_offsets": ?\[\d+, ?(\d+)\]', header))
+    return size < data_start + max(ends, default=0)
 
 
 def _check_shards(folder: Path) -> None:
@@ -301,11 +350,13 @@ def _tokenizer(choice: OnCluster) -> Any:
     return tokenizer
 
 
-def _longest(tokenizer: Any, prompts: list[list[str]]) -> int:
-    """A lower bound on the tokens of the longest prompt. Shots that many share are tokenised once."""
-    texts = list({text for prompt in prompts for text in prompt})
-    encodings = tokenizer.encode_batch_fast(
-        [text.encode(errors="replace").decode() for text in texts], add_special_tokens=False
-    )
-    tokens = dict(zip(texts, map(len, encodings), strict=True))
-    return max(sum(tokens[text] for text in prompt) for prompt in prompts)
+def _token_counts(tokenizer: Any, prompts: list[tuple[str, list[str]]]) -> Iterator[tuple[str, int]]:
+    """A lower bound for each named prompt. Turns that neighbours share are tokenised once."""
+    for start in range(0, len(prompts), 256):
+        some = prompts[start : start + 256]
+        texts = list({text for _, prompt in some for text in prompt})
+        encodings = tokenizer.encode_batch_fast(
+            [text.encode(errors="replace").decode() for text in texts], add_special_tokens=False
+        )
+        tokens = dict(zip(texts, map(len, encodings), strict=True))
+        yield from ((name, sum(tokens[text] for text in prompt)) for name, prompt in some)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -99,6 +100,20 @@ def test_a_checkpoint_with_a_missing_shard_is_refused(folder):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(BadInput, match=r"lacks 2\.safetensors"):
         files(folder)
+
+
+def test_a_checkpoint_that_is_still_being_written_is_told_from_a_whole_one(folder):
+    header = b'{"w":{"dtype":"U8","shape":[90],"data_offsets":[0,90]}}'
+    whole = len(header).to_bytes(8, "little") + header + bytes(90)
+    for length in (0, 20, len(whole) - 1):
+        (folder / "model.safetensors").write_bytes(whole[:length])
+        with pytest.raises(BadInput, match="cut short"):
+            files(folder)
+    (folder / "model.safetensors").write_bytes(whole)
+    assert files(folder)
+    assert weights.lacks_tokenizer(on_cluster(folder))
+    (folder / "tokenizer.json").write_text("{}")
+    assert not weights.lacks_tokenizer(on_cluster(folder))
 
 
 def test_a_wrong_path_is_refused(folder):
@@ -203,20 +218,31 @@ def with_tokenizer(folder):
     return folder
 
 
-def test_a_prompt_that_cannot_fit_is_refused_before_loading(with_tokenizer):
+def test_a_prompt_that_cannot_fit_is_named_before_loading(with_tokenizer):
     choice = on_cluster(with_tokenizer)
-    check_context(choice, iter(["short", "word " * 15]), 5)
+    assert check_context(choice, {"a": "short", "b": "word " * 15}, 5) is None
     for prompt in ("word " * 16, [{"role": "user", "content": "word " * 8}] * 2):
-        with pytest.raises(BadInput, match=r"16 tokens.* 5 .* 20 tokens"):
-            check_context(choice, ["short", prompt], 5)
-    with pytest.raises(BadInput, match="context of 10 tokens"):
-        check_context(on_cluster(with_tokenizer, max_model_len=10), ["word " * 6], 5)
+        note = check_context(choice, {"a": "short", "row-7": prompt}, 5)
+        assert re.match(r"1 of 2 .*\(row-7\).*16 tokens.* 5 .* 20 tokens", note)
+
+
+def test_a_run_is_refused_if_most_prompts_cannot_fit(with_tokenizer):
+    prompts = {"a": "word " * 6, "b": "word " * 7, "c": "word"}
+    with pytest.raises(BadInput, match=r"2 of 3 .*Sample b: .*context of 10 tokens"):
+        check_context(on_cluster(with_tokenizer, max_model_len=10), prompts, 5)
     with pytest.raises(BadInput, match="no room for a prompt"):
-        check_context(choice, [], 20)
+        check_context(on_cluster(with_tokenizer), {}, 20)
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "data", "tensor"])
+def test_parallelism_that_a_replica_has_no_gpus_for_is_refused(folder, kind):
+    assert identify(on_cluster(folder, engine_arg=[f"{kind}_parallel_size=1"]))
+    with pytest.raises(BadInput, match=r"Use --(replicas|tensor-parallel-size)"):
+        identify(on_cluster(folder, engine_arg=[f"{kind}_parallel_size=2"]))
 
 
 def test_nothing_is_said_of_what_cannot_be_known(with_tokenizer):
-    long = ["word " * 99]
+    long = {"a": "word " * 99}
     assert check_context(on_cluster(with_tokenizer, engine_arg=["max_model_len=1k"]), long, 5) is None
     (with_tokenizer / "tokenizer.json").unlink()
     assert check_context(on_cluster(with_tokenizer), long, 5) is None
