@@ -72,14 +72,26 @@ def load_tokenizer(choice: OnCluster, folder: Path | None = None) -> Any:
     name = str(folder or choice.engine_args.get("tokenizer", choice.name))
     revision = choice.engine_args.get("tokenizer_revision", choice.revision if name == choice.name else None)
     try:
+        # Mistral's own format, which is chosen wherever vLLM is installed, has no templates or added tokens.
         tokenizer = AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=choice.trust_remote_code
+            name, revision=revision, trust_remote_code=choice.trust_remote_code, mistral_format=False
         )
+        if str(vocabulary := tokenizer.init_kwargs.get("vocab_file")).endswith("tekken.json"):
+            tokenizer = _from_tekken(vocabulary)
     except Exception as error:
         raise explain_failure(choice, describe(error)) from error
     # Without its files, transformers makes up an empty tokenizer.
     if not set(tokenizer.encode("a b", add_special_tokens=False)) - {tokenizer.unk_token_id}:
         raise BadInput(f"{name} has no tokenizer. Save the tokenizer beside the weights.")
+    return tokenizer
+
+
+def _from_tekken(vocabulary: str) -> Any:
+    """Where that is a model's only tokenizer file, `AutoTokenizer` leaves out the BOS and the template."""
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+
+    tokenizer = convert_tekken_tokenizer(vocabulary)
+    tokenizer.add_bos_token = True
     return tokenizer
 
 

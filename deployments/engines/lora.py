@@ -87,7 +87,7 @@ def read_changes(adapter: Adapter, model: Any) -> dict[str, Change]:
             raise BadInput(f"{refusal}: {key} is no LoRA matrix of a linear layer. {adapters.MERGE_IT}")
         name = match[1]
         down, up = (tensors.get(f"base_model.model.{name}.lora_{half}.weight") for half in "AB")
-        if down is None or up is None or (up.shape[0], down.shape[-1]) != _shape(layers.get(name)):
+        if down is None or up is None or (up.shape[0], down.shape[-1]) != linear_shape(layers.get(name)):
             raise BadInput(
                 f"{refusal}: its base model has no layer {name} of that size. Is it the right base?"
             )
@@ -100,7 +100,7 @@ def read_changes(adapter: Adapter, model: Any) -> dict[str, Change]:
     return changes
 
 
-def _shape(layer: Any) -> tuple[int, int] | None:
+def linear_shape(layer: Any) -> tuple[int, int] | None:
     """Its outputs and inputs, if it is linear."""
     if isinstance(layer, Conv1D):
         return layer.nf, layer.nx

@@ -98,11 +98,12 @@ class ReplicaModel:
         return likelihoods
 
     async def watch_for_silence(self, timeout: float) -> None:
-        """The timeout is on a replica's silence, so that waiting in a busy engine's queue is no failure."""
+        """A replica that works pulses, however long its answers take, and reports a stuck engine itself."""
         while True:
             await asyncio.sleep(min(timeout / 4, 1))
             for lane in self._lanes:
-                if lane.waiting and time.monotonic() - lane.last_heard > timeout:
+                last_heard = max(lane.last_heard, lane.calls.last_heard)
+                if lane.waiting and time.monotonic() - last_heard > timeout:
                     lane.silences += 1
                     cause = f"A replica gave no answer for {timeout:g} s (--request-timeout)."
                     is_final = lane.silences >= _SILENCES_BEFORE_HALT

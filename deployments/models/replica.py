@@ -2,6 +2,7 @@
 
 import asyncio
 import platform
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -9,18 +10,33 @@ from typing import Any
 from ray import serve
 
 from deployments.batching import answer_in_groups
-from deployments.engines import Engine
+from deployments.engines import Engine, EngineLoad
 from deployments.models.claims import retire_if_idle
 from deployments.models.lanes import Call
 from deployments.models.metrics import ReplicaMetrics
 from deployments.ray_compat import keep_replica_on_loopback
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.weights import identify
-from evalfleet.errors import BadInput
+from evalfleet.errors import BadInput, TransientError
 from evalfleet.likelihood import LikelihoodRequest
 from evalfleet.system.garbage import collect_seldom
 
 _LOOK_EVERY_S = 2
+
+
+class ProgressWatch:
+    """Tells a stuck engine from a slow one: an answer may take any time, as long as steps are made."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._counts, self._since = (0, 0, 0), time.monotonic()
+
+    def check(self, load: EngineLoad) -> None:
+        counts = load.steps, load.prompt_tokens, load.completion_tokens
+        if counts != self._counts or not (load.running or load.waiting):
+            self._counts, self._since = counts, time.monotonic()
+        elif time.monotonic() - self._since > self._timeout:
+            raise TransientError(f"The engine made no progress for {self._timeout:g} s (--request-timeout).")
 
 
 class ModelReplica:
@@ -38,6 +54,7 @@ class ModelReplica:
                 f"{choice.name} on {platform.node()} is not the checkpoint that the run began with."
             )
         self._engine = await start(choice)
+        self._progress = ProgressWatch(choice.request_timeout)
         collect_seldom()
         self._watcher = asyncio.create_task(self._watch(ReplicaMetrics(choice.name), keep_warm_s))
 
@@ -47,6 +64,7 @@ class ModelReplica:
 
     async def check_health(self) -> None:
         await self._engine.check_health()
+        self._progress.check(self._engine.load())
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):

@@ -9,10 +9,12 @@ import torch
 import transformers
 from vllm.lora.request import LoRARequest
 
-from deployments.engines.lora import read_changes
+from deployments.engines.lora import linear_shape, read_changes
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.adapters import MERGE_IT, Adapter
 from evalfleet.errors import BadInput, TransientError, describe
+
+_HEADS = ("lm_head", "embed_out")
 
 
 class AdapterLoader:
@@ -24,7 +26,7 @@ class AdapterLoader:
     async def __call__(self, adapter: Adapter) -> LoRARequest:
         lora = LoRARequest(lora_name=adapter.files, lora_int_id=next(self._numbers), lora_path=adapter.path)
         try:
-            await asyncio.to_thread(lambda: read_changes(adapter, self._outline))
+            await asyncio.to_thread(self._check, adapter)
             # Loaded by its first request instead, an adapter that vLLM refuses would kill the engine.
             await self._llm.add_lora(lora)
         except BadInput:
@@ -36,14 +38,30 @@ class AdapterLoader:
             raise BadInput(f"vLLM cannot apply the adapter {adapter.path}: {cause} {MERGE_IT}") from error
         return lora
 
+    def _check(self, adapter: Adapter) -> None:
+        layers = read_changes(adapter, self._outline)
+        # vLLM picks the adapter for the logits by request, which is wrong for a prompt's logprobs.
+        if any(name.endswith(_HEADS) for name in layers):
+            raise BadInput(
+                f"The adapter {adapter.path} changes the output layer, so vLLM cannot apply it. {MERGE_IT}"
+            )
+
     @cached_property
     def _outline(self) -> Any:
-        """The model's layers without their weights, under the names that vLLM expects in an adapter."""
-        trust = {"trust_remote_code": self._choice.trust_remote_code}
-        config = transformers.AutoConfig.from_pretrained(
-            self._choice.name, revision=self._choice.revision, **trust
-        )
-        with torch.device("meta"):
-            if own_class := getattr(transformers, (config.architectures or ["?"])[0], None):
-                return own_class(config)
-            return transformers.AutoModelForCausalLM.from_config(config, **trust)
+        return outline(self._choice)
+
+
+def outline(choice: OnCluster) -> Any:
+    """The model's layers without their weights, under the names that vLLM expects in an adapter."""
+    trust = {"trust_remote_code": choice.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(choice.name, revision=choice.revision, **trust)
+    with torch.device("meta"):
+        if own_class := getattr(transformers, (config.architectures or ["?"])[0], None):
+            return own_class(config)
+        return transformers.AutoModelForCausalLM.from_config(config, **trust)
+
+
+def adaptable_layers(choice: OnCluster) -> list[str]:
+    """All but the output layer: once that can take an adapter, a prompt's logprobs kill vLLM on a CPU."""
+    names = (name for name, layer in outline(choice).named_modules() if linear_shape(layer))
+    return sorted({name.rpartition(".")[2] for name in names} - set(_HEADS))

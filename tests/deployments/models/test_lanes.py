@@ -1,0 +1,54 @@
+import asyncio
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from deployments.engines import EngineLoad
+from deployments.models.lanes import ReplicaModel, _Lane
+from deployments.models.replica import ProgressWatch
+from evalfleet import Generation, Request, Sampling
+from evalfleet.errors import TransientError
+from tests.deployments.test_batching import Handle
+
+
+async def lanes_by_shots(names):
+    """Asks at once from two shards, and counts the questions that each of four replicas got."""
+    handles = [Handle(lambda _: asyncio.sleep(0, [])) for _ in range(4)]
+    shards = [ReplicaModel([_Lane(handle, at) for at, handle in enumerate(handles)]) for _ in range(2)]
+    await asyncio.gather(*(shard.loglikelihood("?", ["A"], shots=name) for name in names for shard in shards))
+    return [Counter(request.shots for batch in handle.batches for request in batch) for handle in handles]
+
+
+async def test_questions_that_share_shots_go_to_one_replica_from_every_shard():
+    replicas = await lanes_by_shots([name for name in ("law", "art", "physics") for _ in range(6)])
+    assert sorted(count for replica in replicas for count in replica.values()) == [12, 12, 12]
+
+
+async def test_one_large_subject_leaves_no_replica_idle():
+    assert min(replica.total() for replica in await lanes_by_shots(["law"] * 1000)) > 0
+
+
+async def test_an_answer_may_take_longer_than_the_timeout(monkeypatch):
+    monkeypatch.setattr("deployments.batching._PULSE_EVERY_S", 0.02)
+    handle = Handle(lambda _: asyncio.sleep(0.8, Generation("at last")))
+    model = ReplicaModel([_Lane(handle, 0)])
+    watchdog = asyncio.create_task(model.watch_for_silence(0.5))
+    assert (await model.generate(Request("?", Sampling()))).text == "at last"
+    watchdog.cancel()
+
+
+def test_only_an_engine_that_has_work_and_makes_no_step_is_stuck(monkeypatch):
+    watch, busy, start = ProgressWatch(600), EngineLoad(running=1), time.monotonic()
+
+    def check(seconds, load):
+        monkeypatch.setattr(time, "monotonic", lambda: start + seconds)
+        watch.check(load)
+
+    check(5000, EngineLoad())
+    for step in range(1, 9):
+        check(5000 + 500 * step, replace(busy, steps=step))
+    check(9500, replace(busy, steps=8))
+    with pytest.raises(TransientError, match="no progress for 600 s"):
+        check(9700, replace(busy, steps=8))
