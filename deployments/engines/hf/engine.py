@@ -68,6 +68,8 @@ class TransformersEngine:
         self._thread.start()
 
     async def generate(self, request: Request, adapter: Adapter | None = None) -> Generation:
+        if request.tools:
+            raise BadInput("The transformers engine cannot call tools. Use --engine vllm, or --base-url.")
         variant = await self._variants.get(adapter)
         prompt = await off_the_loop(variant.codec.encode, request)
         return await self._run(Sequence(variant.codec, prompt), variant.lora)
@@ -210,6 +212,8 @@ async def start(choice: OnCluster) -> TransformersEngine:
 def _check_choice(choice: OnCluster) -> None:
     if choice.tensor_parallel_size > 1:
         raise BadInput("--tensor-parallel-size needs --engine vllm.")
+    if choice.tool_call_parser:
+        raise BadInput("--tool-call-parser needs --engine vllm.")
     loading.check_engine_args(choice, _ENGINE_ARGS)
     for name, value in choice.engine_args.items():
         if not isinstance(value, int) or value < 1:
@@ -217,6 +221,8 @@ def _check_choice(choice: OnCluster) -> None:
 
 
 def _runners(choice: OnCluster, model: Any) -> tuple[Batch | OneByOne, TreeScorer | PlainScorer]:
+    if choice.deterministic:
+        return OneByOne(model), PlainScorer(model)
     with torch.inference_mode():
         token_bytes = take_over_attention(model)
     if token_bytes is None:

@@ -18,17 +18,20 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import SchedulerStats
 
 from deployments.engines import EngineLoad, loading
 from deployments.engines.codec import Codec, Encoded, off_the_loop
-from deployments.engines.lora import KEPT, Variants
+from deployments.engines.lora import Variants
 from deployments.engines.scoring import likelihoods
 from deployments.engines.vllm.likelihood import score
 from deployments.engines.vllm.log import StartupLog
-from deployments.engines.vllm.lora import AdapterLoader
+from deployments.engines.vllm.lora import AdapterLoader, adaptable_layers
+from deployments.engines.vllm.settings import engine_settings, environment
+from deployments.engines.vllm.tools import ToolParsers, check_parser_name
 from deployments.reaper import Reaper
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data.adapters import Adapter
@@ -38,7 +41,6 @@ from evalfleet.models import Generation, Request
 
 # vLLM has nothing to save, and the next model may be waiting for its GPU.
 _SHUTDOWN_S = 1
-_ADAPTERS_IN_A_BATCH = 4
 
 
 class _LatestStats(StatLoggerBase):  # type: ignore[misc]
@@ -60,6 +62,7 @@ class VllmEngine:
     ) -> None:
         self._llm = llm
         self._variants = Variants(choice, codec, AdapterLoader(llm, choice))
+        self._tool_parsers = ToolParsers(llm, choice)
         self._stats = stats
         self._reaper = reaper
         self._in_flight = 0
@@ -68,11 +71,20 @@ class VllmEngine:
     async def generate(self, request: Request, adapter: Adapter | None = None) -> Generation:
         variant = await self._variants.get(adapter)
         prompt = await off_the_loop(variant.codec.encode, request)
+        find_calls = (
+            await off_the_loop(self._tool_parsers.for_reply, variant.codec, prompt) if request.tools else None
+        )
         with _refusals():
             params = _sampling_params(prompt)
         completion = (await self._ask(variant.lora, prompt.tokens, params)).outputs[0]
         self._tokens.update(completion_tokens=len(completion.token_ids))
-        generation = variant.codec.decode(prompt, completion.token_ids, constrained=bool(request.json_schema))
+        reply = completion.token_ids
+        generation = variant.codec.decode(
+            prompt,
+            reply,
+            constrained=bool(request.json_schema),
+            find_calls=partial(find_calls, reply) if find_calls else None,
+        )
         return dataclasses.replace(generation, finish_reason=completion.finish_reason)
 
     async def loglikelihood(
@@ -157,6 +169,7 @@ def _sampling_params(prompt: Encoded) -> SamplingParams:
 
 async def start(choice: OnCluster) -> VllmEngine:
     loading.check_engine_args(choice, [field.name for field in dataclasses.fields(AsyncEngineArgs)])
+    check_parser_name(choice.tool_call_parser)
     reaper = Reaper()
     try:
         return await asyncio.to_thread(_load, choice, reaper)
@@ -168,14 +181,18 @@ async def start(choice: OnCluster) -> VllmEngine:
 def _load(choice: OnCluster, reaper: Reaper) -> VllmEngine:
     tokenizer = loading.load_tokenizer(choice)
     on_cpu = current_platform.is_cpu()
-    _prepare_environment(choice, on_cpu=on_cpu)
+    os.environ.update(environment(choice, on_cpu=on_cpu))
     stats = _LatestStats()
     with StartupLog() as log, reaper.adopting():
         try:
             settings = engine_settings(choice, on_cpu=on_cpu)
+            if on_cpu and settings.get("enable_lora"):
+                settings.setdefault("lora_target_modules", adaptable_layers(choice))
             settings.setdefault("logging_config", LoggingConfig(pylogging_config_file=log.config_file))
             llm = AsyncLLM.from_engine_args(
                 AsyncEngineArgs(**_with_typed_configs(settings)),
+                # Otherwise it runs at most 128 sequences at once.
+                usage_context=UsageContext.LLM_CLASS,
                 stat_loggers=[lambda *_: stats, *_ray_stat_loggers()],
             )
         except BadInput:
@@ -188,41 +205,6 @@ def _load(choice: OnCluster, reaper: Reaper) -> VllmEngine:
     )
 
 
-def engine_settings(choice: OnCluster, *, on_cpu: bool) -> dict[str, Any]:
-    """The arguments of `AsyncEngineArgs`."""
-    settings: dict[str, Any] = {
-        "model": choice.name,
-        "revision": choice.revision,
-        "dtype": choice.dtype,
-        "trust_remote_code": choice.trust_remote_code,
-        "tensor_parallel_size": choice.tensor_parallel_size,
-        "gpu_memory_utilization": loading.memory_share(choice),
-        "enable_prefix_caching": True,
-        # Free whitespace lets a small model pad its JSON until the tokens run out.
-        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
-    }
-    if choice.max_model_len:
-        settings["max_model_len"] = choice.max_model_len
-    if "max_lora_rank" in choice.engine_args:
-        settings["enable_lora"] = True
-        settings["max_loras"] = _ADAPTERS_IN_A_BATCH
-        settings["max_cpu_loras"] = max(KEPT, choice.engine_args.get("max_loras", 0))
-    if choice.tensor_parallel_size > 1:
-        settings["distributed_executor_backend"] = "mp"
-    if on_cpu:
-        settings["enforce_eager"] = True
-        # Only whole blocks of a prefix are shared, and this is the smallest size.
-        settings["block_size"] = 32
-        # After part of a seeded prompt vLLM rewinds its generator, which on a CPU kills the engine.
-        settings["enable_chunked_prefill"] = False
-        if choice.dtype == "auto":
-            settings["dtype"] = "float32"
-        # Otherwise the cache takes that share of the whole machine's memory.
-        if not (choice.gpu_memory_utilization or "gpu_memory_utilization" in choice.engine_args):
-            settings["kv_cache_memory_bytes"] = loading.cpu_cache_bytes(choice)
-    return settings | choice.engine_args
-
-
 def _with_typed_configs(settings: dict[str, Any]) -> dict[str, Any]:
     """vLLM turns only some JSON objects into its config classes, outside its own command line."""
     classes: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(AsyncEngineArgs)}
@@ -231,21 +213,6 @@ def _with_typed_configs(settings: dict[str, Any]) -> dict[str, Any]:
         for name, value in settings.items()
         if isinstance(value, dict) and dataclasses.is_dataclass(classes[name])
     }
-
-
-def _prepare_environment(choice: OnCluster, *, on_cpu: bool) -> None:
-    # Forking a process that has threads can deadlock.
-    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
-    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    if not on_cpu:
-        return
-    # By itself vLLM binds every replica to the same cores but one, and starts a further process to do so.
-    if choice.tensor_parallel_size == 1 and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
-        os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_ENABLE_V1_MULTIPROCESSING="0")
-        os.environ["OMP_NUM_THREADS"] = str(loading.cpu_threads(choice))
-    if choice.engine_args.get("enforce_eager", True):
-        # Even so, vLLM would compile its ranking of logprobs, which takes long and needs a C++ compiler.
-        os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
 
 
 def _ray_stat_loggers() -> list[Any]:

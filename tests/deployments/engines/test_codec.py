@@ -1,9 +1,13 @@
+import json
+import re
+
 import pytest
 
 from deployments.engines.codec import Codec
+from deployments.engines.loading import load_tokenizer
 from evalfleet.errors import BadInput, ContextOverflow, ModelError
 from evalfleet.models import Request, Sampling
-from tests.support.tiny_models import TEMPLATE, byte_tokenizer
+from tests.support.tiny_models import TEMPLATE, byte_tokenizer, on_cluster
 
 pytest.importorskip("transformers", reason="needs the `cpu` extra")
 
@@ -91,6 +95,26 @@ def test_thinking_is_kept_apart_even_where_its_tags_are_special_tokens(opening, 
     assert (generation.thinking, generation.text, generation.finish_reason) == expected
 
 
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("<|channel>thought\n", "<channel|>"),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+        ("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
+        (" to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
+        ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>"),
+        ("<seed:think>", "</seed:think>"),
+    ],
+)
+def test_channels_of_special_tokens_are_kept_apart(opening, closing):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(re.findall("<[^>]+>", opening + closing), special_tokens=True)
+    whole = received([USER], f"{opening}Is it 3?{closing}4</s>", tokenizer=tokenizer)
+    cut_off = received([USER], f"{opening}Is it 3?", tokenizer=tokenizer)
+    assert [(each.thinking, each.text) for each in (whole, cut_off)] == [("Is it 3?", "4"), ("Is it 3?", "")]
+
+
 def test_raw_and_constrained_replies_keep_their_tags():
     assert received("text", "a</think>b").text == "a</think>b"
     assert received([USER], '"<think>"', TEMPLATE + "<think>", constrained=True).text == '"<think>"'
@@ -100,6 +124,7 @@ def test_raw_and_constrained_replies_keep_their_tags():
 def test_a_reply_ends_at_its_stop_string(stop):
     generation = received("é", f" a long enough ànswer{stop} and on", stop=("Assistant:", stop))
     assert (generation.text, generation.finish_reason) == (" a long enough ànswer", "stop")
+    assert generation.stop_string == stop
     assert generation.completion_tokens == 22 + (1 if "|" in stop else len(stop.encode()))
 
 
@@ -110,3 +135,69 @@ def test_a_sentencepiece_continuation_keeps_its_leading_space():
     backend = Tokenizer(models.WordLevel({"▁a": 0, "▁b": 1}, "▁a"))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     assert received("a", "b b", tokenizer=PreTrainedTokenizerFast(tokenizer_object=backend)).text == " b b"
+
+
+def encoded_text(request, template, context=None):
+    tokenizer = byte_tokenizer(template)
+    return tokenizer.decode(Codec(tokenizer, context, None).encode(request).tokens)
+
+
+def test_the_template_gets_its_arguments_and_the_reasoning_effort():
+    sampling = Sampling(reasoning_effort="low", chat_template_kwargs={"enable_thinking": False})
+    template = "{{ reasoning_effort }} {{ enable_thinking }}"
+    assert encoded_text(Request([USER], sampling), template) == "<s>low False"
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (Request([USER], Sampling(reasoning_effort="low")), "Leave --reasoning-effort out"),
+        (Request("raw", Sampling(reasoning_effort="low")), "--chat"),
+        (Request([USER], Sampling(chat_template_kwargs={"enable_thinking": False})), "no enable_thinking"),
+        (Request([USER], Sampling(chat_template_kwargs={"messages": []})), "no messages"),
+        (Request([USER], Sampling(extra_body={"best_of": 2})), "--extra-body"),
+        (Request([USER], Sampling(), tools=[{"type": "function"}]), "no place for tools"),
+    ],
+)
+def test_what_would_be_ignored_is_refused(request_, message):
+    with pytest.raises(BadInput, match=message):
+        encoded_text(request_, TEMPLATE)
+
+
+def test_a_template_gets_tools_and_the_arguments_of_calls_as_objects():
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 7}'}}
+    result = {"role": "tool", "content": "7", "tool_call_id": "1"}
+    request = Request(
+        [USER, ASSISTANT | {"tool_calls": [call]}, result], Sampling(), tools=[{"type": "function"}]
+    )
+    template = "{{ tools[0].type }} {{ messages[1].tool_calls[0].function.arguments.a }}"
+    assert encoded_text(request, template) == "<s>function 7"
+    assert call["function"]["arguments"] == '{"a": 7}'
+
+
+def test_a_begun_turn_is_continued():
+    request = Request([USER, ASSISTANT], Sampling(), continues=True)
+    assert encoded_text(request, TEMPLATE) == "<s>[user]U[assistant]A"
+
+
+def test_a_prompt_is_cut_from_the_left_only_on_request_and_never_to_nothing():
+    codec = Codec(byte_tokenizer(), 10, None)
+    encoded = codec.encode(Request("abcdefgh", Sampling(max_tokens=6), trim=True))
+    assert (codec.tokenizer.decode(encoded.tokens), codec.decode(encoded, [1]).cut_tokens) == ("efgh", 5)
+    with pytest.raises(ContextOverflow):
+        codec.encode(Request("abcdefgh", Sampling(max_tokens=10), trim=True))
+
+
+def test_mistrals_own_tokenizer_format_is_read(tmp_path):
+    from importlib.resources import files
+
+    pytest.importorskip("mistral_common", reason="comes with vLLM")
+    tekken = json.loads((files("mistral_common") / "data" / "tekken_240911.json").read_bytes())
+    # Converting the whole vocabulary takes long.
+    tekken["vocab"], tekken["config"]["default_vocab_size"] = tekken["vocab"][:1000], 2000
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken))
+    (tmp_path / "config.json").write_text('{"model_type": "mistral"}')
+    codec = Codec(load_tokenizer(on_cluster(tmp_path)), None, None)
+    encoded = codec.encode(Request([USER], Sampling()))
+    assert codec.tokenizer.convert_ids_to_tokens(encoded.tokens) == ["<s>", "[INST]", "U", "[/INST]"]
+    assert codec.encode(Request("raw", Sampling())).tokens[0] == encoded.tokens[0]

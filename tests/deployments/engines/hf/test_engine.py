@@ -258,6 +258,7 @@ async def test_closing_fails_what_is_in_flight_and_ends_the_thread(tiny_copy):
         ({"engine_arg": ["max_num_seq=3"]}, "Did you mean max_num_seqs"),
         ({"engine_arg": ["max_num_seqs=0"]}, "positive whole number"),
         ({"tensor_parallel_size": 2}, "needs --engine vllm"),
+        ({"tool_call_parser": "hermes"}, "needs --engine vllm"),
         ({"max_model_len": 4096}, "context of 2048 tokens"),
     ],
 )

@@ -140,3 +140,10 @@ async def test_windows_cuts_and_empty_contexts_are_lm_evals(tmp_path, model_type
     assert [logprob for [(logprob, _, _)] in values] == pytest.approx(
         [each for each, _ in expected], abs=1e-3
     )
+
+
+async def test_deterministic_values_do_not_depend_on_what_else_is_asked(tiny):
+    questions = random_questions(0, 6)
+    async with running(tiny, deterministic=True, dtype="bfloat16") as engine:
+        together, _ = await engine_likelihoods(engine, questions)
+        assert [(await engine_likelihoods(engine, [each]))[0][0] for each in questions] == together

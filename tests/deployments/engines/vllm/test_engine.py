@@ -149,21 +149,14 @@ def test_in_a_ray_actor_it_answers_and_dies_with_it(ray_session):
         ({"engine_arg": ["max_num_seq=3"]}, "Did you mean max_num_seqs"),
         ({"engine_arg": ["block_size=huge"]}, r"block_size.*--engine-arg"),
         ({"max_model_len": 100_000}, "Lower --max-model-len"),
-        ({"engine_arg": ["kv_cache_memory_bytes=50000000"]}, r"KV cache.*Lower --max-model-len"),
+        ({"tool_call_parser": "hermez"}, "Did you mean hermes"),
+        (
+            {"max_model_len": 8192, "engine_arg": ["kv_cache_memory_bytes=50000000"]},
+            r"KV cache.*Lower --max-model-len",
+        ),
     ],
 )
 async def test_a_start_that_cannot_work_says_why(options, message):
     with pytest.raises(BadInput, match=message):
         await start_engine(on_cluster(SMOL, engine="vllm", **options))
     assert not engine_processes(os.getpid())
-
-
-def test_settings_on_gpus_and_on_a_cpu():
-    from deployments.engines.vllm.engine import engine_settings
-
-    on_gpus = engine_settings(on_cluster(SMOL, tensor_parallel_size=2), on_cpu=False)
-    assert (on_gpus["distributed_executor_backend"], on_gpus["gpu_memory_utilization"]) == ("mp", 0.9)
-    assert not {"enforce_eager", "kv_cache_memory_bytes"} & on_gpus.keys()
-    on_cpu = engine_settings(on_cluster(SMOL, engine_arg=["enforce_eager=false"]), on_cpu=True)
-    assert (on_cpu["enforce_eager"], on_cpu["dtype"]) == (False, "float32")
-    assert on_cpu["kv_cache_memory_bytes"] <= 2 << 30

@@ -30,6 +30,9 @@ OBJECTS = {
     "RequestOutputKind": ("vllm.sampling_params", "RequestOutputKind"),
     "result": ("vllm.outputs", "RequestOutput"),
     "completion": ("vllm.outputs", "CompletionOutput"),
+    "UsageContext": ("vllm.usage.usage_lib", "UsageContext"),
+    "ParserManager": ("vllm.parser.parser_manager", "ParserManager"),
+    "parser": ("vllm.parser.abstract_parser", "Parser"),
     "entry": ("vllm.logprobs", "Logprob"),
     "cache": ("vllm.config", "CacheConfig"),
     "stats": ("vllm.v1.metrics.stats", "SchedulerStats"),
@@ -112,7 +115,9 @@ def test_every_engine_setting_exists():
     ours, structured = ({key.value for key in literal.keys} for literal in nodes(function, ast.Dict))
     ours |= {node.slice.value for node in nodes(function, ast.Subscript) if isinstance(node.ctx, ast.Store)}
     assert {"model", "kv_cache_memory_bytes"} <= ours
-    assert {*ours, "logging_config"} <= members(find("vllm.engine.arg_utils", "EngineArgs")).keys()
+    assert {*ours, "logging_config", "lora_target_modules"} <= members(
+        find("vllm.engine.arg_utils", "EngineArgs")
+    ).keys()
     assert structured <= members(find("vllm.config", "StructuredOutputsConfig")).keys()
 
 
