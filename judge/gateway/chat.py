@@ -70,7 +70,7 @@ class ChatApi:
                 cast_to=httpx2.Response,
                 content=encoded(body),
                 options=options,
-                stream="stream" in body,
+                stream=True,
             )
         except openai.APIStatusError as error:
             return error.response
@@ -107,11 +107,13 @@ def _never_sent(error: BaseException | None) -> bool:
 
 
 def _limits_in(headers: Mapping[str, str]) -> Limits:
-    def limit(kind: str) -> float | None:
+    """One too low to be true would hold up the very call whose reply could correct it."""
+
+    def limit(kind: str, least: float) -> float | None:
         try:
             value = float(headers[f"x-ratelimit-limit-{kind}"])
         except (KeyError, ValueError):
             return None
-        return value if 0 < value < math.inf else None
+        return value if least <= value < math.inf else None
 
-    return Limits(limit("requests"), limit("tokens"))
+    return Limits(limit("requests", 1), limit("tokens", 1000))

@@ -204,9 +204,12 @@ def test_a_verdict_that_the_first_release_cached_is_still_found():
     assert key_of(endpoint, harder) != released
 
 
-async def test_absurd_usage_in_one_reply_spends_neither_the_budget_nor_the_token_limit(gateway, api):
+async def test_an_absurd_number_in_one_reply_spends_neither_the_budget_nor_the_token_limit(gateway, api):
     usage = {"prompt_tokens": 2**64 - 1, "completion_tokens": 2**64 - 1}
-    api.reply = lambda body: web.json_response({"choices": [{"message": {"content": "4"}}], "usage": usage})
+    headers = {"x-ratelimit-limit-requests": "1e-9", "x-ratelimit-limit-tokens": "1"}
+    api.reply = lambda body: web.json_response(
+        {"choices": [{"message": {"content": "4"}}], "usage": usage}, headers=headers
+    )
     budget = Ledger()
     model = model_of(gateway, caller_of(api.url, price=PRICE, rpm=6000, tpm=10**6), budget)
     assert [(await model.generate(ask())).text for _ in range(2)] == ["4", "4"]
