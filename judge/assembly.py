@@ -40,10 +40,12 @@ class Grading:
 
             return PythonTests(sandbox or NoSandbox())
         if judge is None or not self.needs_judge:
-            return make_grader(self.name)
+            return make_grader(self.name, votes=self.votes)
         from judge.llm import LlmGrader
 
-        return make_grader(self.name, LlmGrader(judge, self.rubric, self.judge_max_tokens, self.scale))
+        return make_grader(
+            self.name, LlmGrader(judge, self.rubric, self.judge_max_tokens, self.scale), votes=self.votes
+        )
 
     def settings(self, judge: dict[str, Any] | None) -> dict[str, Any]:
         """What of the grader goes into the verdict fingerprint, given the judge's identity."""

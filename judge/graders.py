@@ -24,22 +24,23 @@ _RULES: dict[str, Rule[Any]] = {
 }
 
 
-def make_grader(name: str, judge: Grader | None = None) -> Grader:
+def make_grader(name: str, judge: Grader | None = None, *, votes: bool = False) -> Grader:
     """`judge` is the LLM grader that `llm` and `math+llm` need."""
-    if name in _RULES:
-        return _RULES[name]
+    rules = _RULES | {"math": MathRule(votes=True)} if votes else _RULES
+    if name in rules:
+        return rules[name]
     if not needs_judge(name):
         raise BadInput(f"Unknown grader {name!r}. Use {', '.join(BUILT_IN_GRADERS)} or module:Class.")
     if judge is None:
         raise ValueError(f"the {name} grader needs a judge")
-    return judge if name == "llm" else _RulesThenJudge(_RULES["math"], judge)
+    return judge if name == "llm" else _RulesThenJudge(rules["math"], judge)
 
 
 def reference_problem(name: str, reference: str, choices: Sequence[str] = ()) -> str | None:
     """Why this grader can never read this reference, or None. A judge can read any."""
     rule = _RULES.get(name)
     answer = Answer(response="", reference=reference, choices=tuple(choices))
-    return rule.unreadable if rule and rule.read_reference(answer) is None else None
+    return rule.problem(answer) if rule else None
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,4 @@ class _RulesThenJudge:
         if by_rules.correct:
             return by_rules
         by_judge = await self.judge.grade(answer)
-        return replace(by_judge, prediction=by_rules.prediction or by_judge.prediction)
+        return replace(by_judge, prediction=by_rules.prediction or by_judge.prediction, vote=by_rules.vote)

@@ -6,6 +6,8 @@ fractions, and expressions are evaluated to as many digits as it takes before it
 
 import random
 import re
+from decimal import Context, Decimal
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +16,7 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from math_verify import verify
 
 from judge.rules.latex import MIRRORED
+from judge.rules.numerals import Number
 from judge.rules.quantities import Quantity
 from judge.rules.shapes import Relation
 
@@ -25,6 +28,7 @@ _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+)(\\frac\{\d+\}\{\d+\})")
 _STAND_INS = {"d": "\\varpi ", "T": "\\varsigma "}
 _MOST_DIGITS = 1000
 _POINTS = 6
+_KEY_DIGITS = 30
 
 
 class UnreadableReference(Exception):
@@ -59,6 +63,55 @@ def same_relation(reference: Relation, prediction: Relation) -> bool:
         if sign != other_sign or not is_multiple or (sign in MIRRORED and ratio < 0):
             return False
     return True
+
+
+def value_key(quantity: Quantity) -> str | None:
+    """A rational number as it is always spelled, and anything else by its values."""
+    if (expression := _parse(quantity.value)) is None:
+        return None
+    if expression.is_Rational:
+        return str(Number(Fraction(expression.p, expression.q)))
+    return _digits([_at(expression, sign) for sign in (1, -1)])
+
+
+def relation_key(relation: Relation) -> str | None:
+    """The ratios between each step's values, which no multiple of it changes."""
+    sides = [_parse(side) for side in relation.sides]
+    if any(side is None for side in sides):
+        return None
+    keys = []
+    for sign, step in _steps(sides, relation.signs):
+        first, *others = (_at(step, scale) for scale in (1, -1, 2))
+        unit = abs(first) if sign in MIRRORED else first
+        if not (digits := _digits([value / unit for value in (first, *others)])):
+            return None
+        keys.append(f"{digits} {sign} 0")
+    return ", ".join(keys)
+
+
+def _at(expression: Expression, scale: int) -> Expression:
+    """A variable's value depends on its name alone, so that it is the same in every answer."""
+    draws = {
+        symbol: random.Random(f"{symbol} {scale}").randint(10**5, 10**6) for symbol in expression.free_symbols
+    }
+    return expression.subs({symbol: sympy.Rational(scale * draw, 99991) for symbol, draw in draws.items()})
+
+
+def _digits(values: list[Expression]) -> str | None:
+    spelled = []
+    for value in values:
+        parts = value.evalf(2 * _KEY_DIGITS, maxn=_MOST_DIGITS).as_real_imag()
+        if not all(part.is_Number and part.is_finite for part in parts):
+            return None
+        real, imaginary = (_shortest(Decimal(str(part))) for part in parts)
+        spelled.append(real if imaginary == "0" else f"{real} {imaginary}i")
+    return "; ".join(dict.fromkeys(spelled))
+
+
+def _shortest(value: Decimal) -> str:
+    """Spelled as a plain number is, where it is of a usual size."""
+    rounded = value.normalize(Context(prec=_KEY_DIGITS))
+    return format(rounded, "f" if abs(rounded.adjusted()) < _KEY_DIGITS else "e")
 
 
 def _steps(sides: list[Expression], signs: tuple[str, ...]) -> list[tuple[str, Expression]]:

@@ -21,6 +21,16 @@ _PATIENCE_S = 120
 
 async def compare(reference: str, prediction: str, seconds: float) -> Outcome:
     """Whether two answers in tidied LaTeX are the same, or None and the reason why that is not known."""
+    return await _submit(reference, prediction, seconds)
+
+
+async def vote_key(answer: str, seconds: float) -> str | None:
+    """The same for equivalent answers. None if it cannot be computed in time."""
+    is_known, key = await _submit(None, answer, seconds)
+    return key if is_known else None
+
+
+async def _submit(reference: str | None, prediction: str, seconds: float) -> Outcome:
     checker = _checker(os.getpid())
     return await asyncio.wrap_future(checker.thread.submit(checker.compare, reference, prediction, seconds))
 
@@ -32,7 +42,7 @@ class _Checker:
         self.thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="math-checker")
         self._child: subprocess.Popen[bytes] | None = None
 
-    def compare(self, reference: str, prediction: str, seconds: float) -> Outcome:
+    def compare(self, reference: str | None, prediction: str, seconds: float) -> Outcome:
         request = json.dumps([reference, prediction, seconds]).encode() + b"\n"
         for _ in range(2):  # A child that was ended from outside says nothing about this answer.
             child = self._child = self._child or _start()

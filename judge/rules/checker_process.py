@@ -1,4 +1,5 @@
 """The checker's process: reads a JSON line [reference, prediction, seconds], and writes [equal, reason].
+Without a reference, it writes [true, the prediction's key for a majority vote].
 
 Algebra can take any time and memory, in C code that no Python signal handler interrupts. So the limits
 are the kernel's, and going over them ends this process.
@@ -22,7 +23,7 @@ def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
     try:
         from judge.rules.algebra import UnreadableReference
-        from judge.rules.equivalence import equivalent
+        from judge.rules.equivalence import equivalent, vote_key
 
         equivalent("x+\\frac{1}{2}", "\\sqrt{2}")  # Warms the parser, which the first answer would pay for.
     except Exception as error:
@@ -34,7 +35,10 @@ def main() -> None:
         # Processor time, so that a busy machine changes no verdict.
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
-            reply: list[bool | str | None] = [equivalent(reference, prediction), None]
+            if reference is None:
+                reply: list[bool | str | None] = [True, vote_key(prediction)]
+            else:
+                reply = [equivalent(reference, prediction), None]
         except UnreadableReference as error:
             reply = [None, str(error)]
         except Exception as error:

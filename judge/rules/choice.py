@@ -1,132 +1,190 @@
-"""The `choice` grader: the answer is one option, named by its letter or by its text."""
+"""The `choice` grader: the answer is the option, or all the options, that the reference names."""
 
 import re
 from collections.abc import Sequence
-from string import ascii_uppercase
+from itertools import pairwise
 
 from evalfleet.grading import Answer, Verdict
+from judge.rules.boxes import find_boxes
 from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
-from judge.rules.exact import bare_text
-from judge.rules.numerals import plain_text
+from judge.rules.options import NAMED, WORKING, Options, plain
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
 
-_MARKUP = re.compile(r"\*\*|__|[`$]|^\*(?=\w)|(?<=\w)\*$")
-_NAMED = r"(?i:(?:the )?(?:option|choice|letter|answer) )"
-_ADVERB = r"(?i:(?:clearly|probably|most likely|likely|therefore|definitely|either|both),? )"
-_LEADING = re.compile(
-    rf"[\s\"']*+{_ADVERB}?(?P<named>{_NAMED})?(?P<bracket>[(\[{{<] ?)?"
-    r"(?P<letter>[A-Za-z])(?![\w+]|['’-]\w|\.\w)(?P<closing> ?[)\]}>.:,\"']+)?(?P<rest>.*)"
-)
-_RIVAL = re.compile(
-    rf"(?:^\s*+(?:[/&]|and\b)?|(?i:\b(?:or|maybe|perhaps|possibly|could (?:also )?be)\b))\s*+{_NAMED}?"
-    r"[(\[]?(?P<letter>[A-Z]|[a-z](?=\W*+$))"
-    r"(?=\W*+$|[,)\]/]| (?:or|and)\b| (?:is|are) (?:both |also )?(?:correct|right))"
-)
-_LETTER = r"[(\[]?\b(?P<letter>[A-Z])\b(?!['’-]\w)[)\]]?"
+_LETTER = r"[(\[]?\b(?P<letter>[A-Z]{1,2})\b(?!['’-]\w)[)\]]?"
+_LABEL = r"^[-*( ]{0,5}+([A-Z]{1,2})[.):]"
 _CHOSEN = re.compile(
     r"(?i:\b(?:choose|pick|select|go(?:ing)? with|(?<!not )say|it(?:'s| is| must be| should be)|leaves"
-    r"|(?:correct|best|right) (?:option|choice|one)(?: is|:)|^(?:option|choice):):? )"
-    r"(?=(?P<sentence>[^\n]+))"
+    r"|(?:correct|best|right) (?:option|choice|one|statement)(?: is|:)|^(?:option|choice):)(?::\s++| ))"
+    r"(?=(?P<sentence>[^\n]++)(?!\n[-*( ]{0,5}[A-Z][.)]))"
 )
 _APPROVED = re.compile(
-    r"(?:\b([A-Z])\)? or \(?)?\b([A-Z])\b(?:\)|[).:] (?:(?! is )[^.\n,;]){1,40}| \([^()\n]{1,40}\))?"
-    r" is (?:the |also )?(?:only )?(?:correct|right|best|answer)\b"
+    r"(?:\b([A-Z]{1,2})\)? or \(?)?\b([A-Z]{1,2})\b"
+    r"(?:\)|[).:] (?:(?! is )[^.\n,;]){1,40}| \([^()\n]{1,40}\))?"
+    r"(?: is (?:the |also )?(?:only )?(?:correct|right|best|answer)\b| [项項]?是?正[确確])"
 )
-_LISTED = re.compile(r"^[-*( ]{0,5}+([A-Z])[.):]", re.MULTILINE)
-_MENTION = re.compile(rf"{_NAMED}{_LETTER}|\(([A-Z])\)|^([A-Z])[.):]", re.MULTILINE)
+_LISTED = re.compile(_LABEL, re.MULTILINE)
+_MENTION = re.compile(rf"{NAMED}{_LETTER}|\(([A-Z]{{1,2}})\)|^([A-Z]{{1,2}})[.):]", re.MULTILINE)
 _LAST_WORD = re.compile(rf"(?:^|[:.,]|\b(?:is|so|be))\s*+{_LETTER}\.?$")
-_CLAUSE_BREAK = re.compile(r"\n|(?<!\b[A-Z])[.;!?] |, (?=but|so|not|while)| (?=but |not [(A-Z])")
+_CLAUSE_BREAK = re.compile(r"\n|。|(?<!\b[A-Z])[.;!?] |, (?=but|so|not|while)| (?=but |not [(A-Z])")
 _DENIAL = re.compile(
-    r"\b(?:not|neither|wrong|incorrect|false|cannot|rules? out|ruled out|eliminat\w+)\b|n't\b"
+    r"\b(?:not|neither|wrong|incorrect|false|cannot|rules? out|ruled out|eliminat\w+)\b|n't\b|不|错"
 )
+_UNDECIDED = re.compile(
+    r"\b(?:next|now|then),? (?:we|i|let)\b(?! (?:get|have|find|see|obtain) (?!to))"
+    r"|\b(?:we|i) (?:\w+ )?(?:needs?|have|had) to\b|\blet(?:'s| us| me)\b(?! know| explain)"
+    r"|\b(?:start|begin)\w* (?:from|with|by)\b|\b(?:between|from) \d\S*(?: \S+)? (?:and|to) \d"
+    r"|\bstill (?:ha|need)"
+    r"|(?:\bnone of|\bnot|n't) (?:\w+ ){0,4}(?:options?|choices?|listed|offered|these)\b(?! \(?[a-z]\b)"
+    r"|\bno (?:\w+ )?(?:option|choice|way to)\b|\b(?:not (?:sure|enough)|unable|insufficient|unclear)\b"
+    r"|(?:n't|not) (?:be )?(?:know|tell|say|decide|choose|determine|answer)"
+)
+_RESULT = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|leaves|gives|gets?)\b).{0,80}\d")
+_FIRST_PART = re.compile(r"\(?([aA])[.)] +(?=\S+ \S+ \S)(?!(?:because|since|as|is)\b)")
+_BOXED_LETTER = re.compile(r"\W*(?i:(?:option|choice) )?\(?(?:[A-Z]{1,2}|[a-z])(?:$|[).:,]| [a-z(]{2})")
+_LONGEST_VALUE = 12
+_JOINER = r"(?:[\s,;/&+()\[\].'\"]|\b(?i:and|both|only|options?|choices?)\b)"
 
 
-class ChoiceRule(Rule[str]):
+class ChoiceRule(Rule[Sequence[str]]):
     unreadable = "it is neither an option's letter nor an option's text"
 
-    def read_reference(self, answer: Answer) -> str | None:
-        options = _Options(answer.choices)
-        text = answer.reference.strip()
+    def read_reference(self, answer: Answer) -> Sequence[str] | None:
+        options, text = _Reader(answer.choices), answer.reference.strip()
         if text in options.letters:
-            return text
-        return options.with_text(text) or options.read(text, whole_only=True)
+            return [text]
+        if letter := options.with_text(text):
+            return [letter]
+        letter = None if (several := options.listed(text)) else options.read(text, whole_only=True)
+        return [letter] if letter else _in_order(several)
 
-    async def check(self, answer: Answer, reference: str) -> Verdict:
-        letter = _Options(answer.choices).read(answer.response)
-        return Verdict(letter == reference, letter)
+    def problem(self, answer: Answer) -> str | None:
+        return "the question has only one option" if len(answer.choices) == 1 else super().problem(answer)
+
+    async def grade(self, answer: Answer) -> Verdict:
+        return self.ungraded(answer) if len(answer.choices) == 1 else await super().grade(answer)
+
+    async def check(self, answer: Answer, reference: Sequence[str]) -> Verdict:
+        options = _Reader(answer.choices, reference)
+        if len(reference) > 1:
+            letters = _in_order(options.read_several(answer.response))
+            return Verdict(letters == reference, ", ".join(letters) if letters else None)
+        letter = options.read(answer.response)
+        is_letter = answer.reference.strip() in options.letters
+        twins = [] if is_letter else options.all_with_text(answer.reference)
+        return Verdict(letter in (twins or reference), letter)
 
 
-class _Options:
-    def __init__(self, choices: Sequence[str]) -> None:
-        self.letters = set(ascii_uppercase[: len(choices) or None])
-        self.texts = {letter: _bare(text) for letter, text in zip(ascii_uppercase, choices, strict=False)}
-
+class _Reader(Options):
     def read(self, text: str, *, whole_only: bool = False) -> str | None:
-        return final_answer(own_reply(text), self._stated, self._opening if whole_only else self._unstated)
+        reply = own_reply(text)
+        unstated = self._opening if whole_only else self._unstated
+        boxes = find_boxes(reply)
+        if not boxes or not boxes[-1].closed or _BOXED_LETTER.match(plain(boxes[-1].content)):
+            return final_answer(reply, self._stated, unstated)
+        # A box that holds no letter may be only a step of the working.
+        by_box = final_answer(reply, self._stated, unstated)
+        after = final_answer(reply[boxes[-1].end :], self._stated, _nothing if by_box else unstated)
+        return after or by_box or final_answer(reply[: boxes[0].start], self._stated, _nothing)
 
-    def with_text(self, text: str) -> str | None:
-        bare = _bare(text)
-        return next((letter for letter, option in self.texts.items() if option == bare), None)
+    def read_several(self, text: str) -> set[str] | None:
+        """Options on lines of their own, one after another, are one list."""
+        reply = re.sub(rf"(?m)({_LABEL}.*+)\n(?=[-*( ]{{0,5}}[A-Z]{{1,2}}[.):])", r"\1, ", own_reply(text))
+        return final_answer(reply, lambda claim: self._all_named(plain(claim.text)), self._all_unstated)
+
+    def listed(self, text: str) -> set[str]:
+        """The letters of `A, C`, `(a) and (c)` or `AC`, if it is nothing but several letters."""
+        words = re.sub(f"{_JOINER}+", " ", text).upper().split()
+        is_run = len(words) == 1 and words[0] not in self.letters and words[0] in text
+        letters = list(words[0]) if is_run else words
+        return set(letters) if 1 < len(letters) == len(self.letters.intersection(letters)) else set()
+
+    def _all_named(self, text: str) -> set[str] | None:
+        named = self.listed(text)
+        for clause in [] if named else _CLAUSE_BREAK.split(re.split(r"\b(?:because|since)\b", text)[0]):
+            by_text, rest = self.within(clause)
+            if re.search(r"\b(?:or|maybe|perhaps|possibly)\b", rest):
+                raise NoSingleAnswer
+            if not _DENIAL.search(rest.lower()):
+                letters = re.findall(r"\b(?![AI] (?!and|is|are)[a-z]|I')[A-Z]{1,2}\b", rest)
+                named |= by_text | self.letters.intersection(letters)
+        return named or None
+
+    def _all_unstated(self, text: str) -> set[str] | None:
+        clauses = _CLAUSE_BREAK.split(plain(ending(text)))
+        approving = [clause for clause in clauses if re.search(r"\b(?:correct|right|true)\b", clause)]
+        chosen = self.listed(_first_line(text)) or self._all_named("\n".join(approving))
+        return chosen or (None if _UNDECIDED.search(clauses[-1].lower()) else self._all_named(clauses[-1]))
 
     def _stated(self, claim: Claim) -> str | None:
-        text = _plain(claim.text)
-        return self._leading(text) or self.with_text(text) or self._only_mention(without_explanation(text))
+        text = plain(claim.text)
+        return self.leading(text) or self.with_text(text) or self._only_mention(without_explanation(text))
 
     def _opening(self, text: str) -> str | None:
-        return self._leading(_first_line(text))
+        return self.leading(_first_line(text))
 
     def _unstated(self, text: str) -> str | None:
         """An answer on the first line may be followed by any length of explanation."""
-        first_line, end = _first_line(text), _plain(ending(text))
+        text, is_in_parts = self._without_part_label(text)
+        first_line, end = _first_line(text), plain(ending(text))
         for chosen in reversed(list(_CHOSEN.finditer(end))):
             denied = _DENIAL.search(end[max(0, chosen.start() - 16) : chosen.start()].rpartition(".")[2])
-            if not denied and (letter := self._leading(chosen["sentence"])):
+            if not denied and (letter := self.leading(chosen["sentence"])):
                 return letter
         if approved := _approved(end) & self.letters:
             return _only(approved)
-        lists_the_options = len(set(_LISTED.findall(text))) > 1
+        lists_the_options = len(self.letters.intersection(_LISTED.findall(text))) > 1
         is_about_a_letter = re.match(r"(?:Option )?\(?[A-Z]\)? [a-z]", first_line)
-        if not (lists_the_options or is_about_a_letter) and (letter := self._leading(first_line)):
+        if not (lists_the_options or is_about_a_letter or is_in_parts) and (
+            letter := self.leading(first_line)
+        ):
             return letter
         last = _LAST_WORD.search(end.rpartition("\n")[2])
         if last and last["letter"] in self.letters and not re.search(r"\b[A-Z]\)?, .?[A-Z]\W*$", end):
             return last["letter"]
-        return self.with_text(end) or self.with_text(first_line) or self._only_mention(end)
+        by_line = self._closing_option(end, lists_the_options)
+        return by_line or self.with_text(end) or self.with_text(first_line) or self._only_mention(end)
 
-    def _leading(self, text: str) -> str | None:
-        """The letter that `text` opens with, unless it is a word: `A cat`, `a prime`, `I think`."""
-        found = _LEADING.match(text.strip())
-        if not found:
+    def _without_part_label(self, text: str) -> tuple[str, bool]:
+        """`a) The speed is 7. b) The time is 9.` answers a question in parts, and chooses nothing."""
+        start = text.lstrip(" *#\n")
+        label = _FIRST_PART.match(start.replace("**", "  ", 1))
+        if not label or "A" in self.within(_first_line(start[label.end() :]).partition(". ")[0])[0]:
+            return text, False
+        if label[1] == "A" and re.search(r"(?<!\S)\(?B[.)] ", start):
+            return text, True
+        is_part = label[1] == "a" or WORKING.match(start, label.end())
+        return (start[label.end() :], True) if is_part else (text, False)
+
+    def _closing_option(self, text: str, lists_the_options: bool) -> str | None:
+        """An option quoted on the last line, unless that only ends a list of them."""
+        before, _, line = text.rpartition("\n")
+        lead = _CLAUSE_BREAK.split(before.rstrip())[-1]
+        label = _LISTED.match(line)
+        if not label or _LISTED.match(before.rstrip().rpartition("\n")[2]) or _DENIAL.search(lead.lower()):
             return None
-        letter, rest = found["letter"].upper(), without_explanation(found["rest"])
-        if letter not in self.letters or (rest.strip() and self.with_text(text) not in (None, letter)):
-            return None
-        named = self.with_text(rest.strip(" -:()"))
-        rivals = {rival["letter"].upper() for rival in _RIVAL.finditer(rest)} & self.letters - {letter}
-        if (rivals or named not in (None, letter)) and named != letter:
-            raise NoSingleAnswer
-        is_marked = found["named"] or found["bracket"] or found["closing"] or named
-        could_be_a_word = found["letter"] in "AI" or found["letter"].islower()
-        return None if could_be_a_word and not is_marked and re.match(r" +(?!is\b)\w", rest) else letter
+        is_announced = lead.endswith((":", " is")) or not lists_the_options
+        is_quoted = label[1] in self.all_with_text(line[label.end() :])
+        return label[1] if is_announced and is_quoted and not _UNDECIDED.search(lead.lower()) else None
 
     def _only_mention(self, text: str) -> str | None:
-        """The one option that the text names without denying it."""
-        mentioned = set()
-        for clause in _CLAUSE_BREAK.split(text):
-            if not _DENIAL.search(clause.lower()):
-                mentioned |= {found[found.lastindex or 0] for found in _MENTION.finditer(clause)}
-                mentioned |= self._texts_within(_bare(clause))
-        return _only(mentioned & self.letters)
-
-    def _texts_within(self, clause: str) -> set[str]:
-        """Longest first, so that `New York City` does not also name `York`."""
-        found = set()
-        for letter, text in sorted(self.texts.items(), key=lambda option: -len(option[1])):
-            if text and text in clause and (len(text) > 1 or text.isdigit()):
-                clause, count = re.subn(rf"(?<![\w./-]){re.escape(text)}(?!\w|[.,/]\d)", "", clause)
-                found |= {letter} if count else set()
-        return found
+        """The one option that the text names, unless it denies it, works on beyond it, or gives up."""
+        mentioned: set[str] = set()
+        is_settled = False
+        clauses = list(filter(None, _CLAUSE_BREAK.split(text)))
+        for number, (lead, clause) in enumerate(pairwise(["", *clauses]), 1):
+            by_text, rest = self.within(clause)
+            named = by_text | {found[found.lastindex or 0] for found in _MENTION.finditer(clause)}
+            # The `not` of a long option is that option's own.
+            own_words = rest if len(clause) - len(rest) > _LONGEST_VALUE else clause
+            lower = (f"{lead} {own_words}" if lead.endswith(":") else own_words).lower()
+            is_cut_off = number == len(clauses) > 1 and re.search(r"(?: \w+){3}$|[,:=]$", clause)
+            if _UNDECIDED.search(lower) or (not named and (is_cut_off or _RESULT.search(lower))):
+                is_settled = False
+            elif named & self.letters and not _DENIAL.search(lower):
+                mentioned, is_settled = mentioned | named & self.letters, True
+        letter = _only(mentioned)
+        return letter if is_settled else None
 
 
 def _approved(text: str) -> set[str]:
@@ -140,13 +198,13 @@ def _only(letters: set[str]) -> str | None:
     return next(iter(letters), None)
 
 
+def _nothing(_: str) -> None:
+    return None
+
+
+def _in_order(letters: set[str] | None) -> list[str] | None:
+    return sorted(letters, key=lambda letter: (len(letter), letter)) if letters else None
+
+
 def _first_line(text: str) -> str:
-    return _plain(text.lstrip(" .,:\n")[:200].partition("\n")[0])
-
-
-def _plain(text: str) -> str:
-    return _MARKUP.sub("", plain_text(text)).strip()
-
-
-def _bare(text: str) -> str:
-    return bare_text(_plain(text))
+    return plain(text.lstrip(" .,:\n")[:200].partition("\n")[0])

@@ -32,26 +32,28 @@ class Claim(NamedTuple):
 # These patterns read lower-case text, which is several times as fast as ignoring case.
 _LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ’", "abcdefghijklmnopqrstuvwxyz'")
 _MARKER = re.compile(
-    r"answers?(?: to (?:the|this|your) (?:question|problem))?[*_\"]{0,2}"
+    r"answers?(?: to (?:the|this|your) (?:question|problem))?[*_\"]{0,3}"
     r"(?: (?:is|are|would be|should be|must be|will be)\b[*_]{0,2} ?:?| ?[:：=>]|[ ]*+(?=\n))"
-    r"|####(?!#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
+    r"|####(?<!#####)(?!#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
 )
+_MARKER_WORDS = ("answer", "####", "\na:")
+"""Finding the first of these is quicker than running the pattern up to it."""
 _NOT_ASSERTED = re.compile(
     r"(?:\b(?:if|whether|suppose|assume|thought)|(?:n't|not|might|may) (?:think|believe|say))"
     r" (?:that )?(?:the|my|our) (?:\w+ )?$"
     r"|\b(?:wrong|incorrect|tempting|naive) $|</$"
 )
-_EMPHATIC = re.compile(r"(?:final|correct(?:ed)?|right) $")
-_LEAD_IN = re.compile(r"(?:[\s:]|[*_]{2}(?=\s)|(?<=\n)[-•*] )*+")
+_EMPHATIC = ("final ", "correct ", "corrected ", "right ")
+_LEAD_IN = re.compile(r"(?:[\s:]|\\q?quad\b|\\[ ,;\\]\s|[*_]{2}(?=\s)|(?<=\n)[-•*] )*+")
 _DISPLAY = re.compile(r"\$\$.*?\$\$|\\\[.*?\\\]", re.DOTALL)
 # "St. Louis", "B. Paris" and "5. Or maybe 6" each stay in one piece.
 _SENTENCE_END = re.compile(
-    rf"\n(?!\s*+[Oo]r\b)|</|(?<!\b[A-Z]){NO_TITLE}\. +(?!Or\b)(?=[A-Z(*])"
+    rf"\n(?!\s*+[Oo]r\b)|</|[。！]|(?<!\b[A-Z]){NO_TITLE}\. +(?!Or\b)(?=[A-Z(*])"
     r"|[,.!…—] ?(?=(?i:no\W{1,3}(?:wait|it)|wait|actually|sorry|oops|i mean)\b)"
 )
 _NUMBERED_STEPS = re.compile(r"\**1[.)] .*\n\**2[.)] ", re.DOTALL)
 _IN_WORDS = re.compile(r"[A-Za-z']{2,} \S+ \S+ ")
-_SECOND_THOUGHT = re.compile(
+SECOND_THOUGHT = re.compile(
     r"\b(?:wait|hmm|wrong|incorrect|mistake|error|actually|oops|correction|instead|no,|second thought"
     r"|re-?(?:do|check|count|calculat|comput|consider))"
 )
@@ -78,6 +80,12 @@ _FILLER = r"[\s$,;.&*]|\\[()\[\], ;]|\\q?quad|\\text|[{}]|and|or|[a-z](?:_\w)? ?
 _JOINED = re.compile(
     rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively|and the (?:second|other))\b[^.\n]{{0,25}}"
 )
+_EMPTY_BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{\s*+(?:\}|\Z)")
+_ABOUT_THE_FORMAT = re.compile(
+    r"\b(?:in|within|inside|into|us(?:e|ing)|with|the|as asked)\W*$"
+    r"|\b(?:put|enclose|wrap|format|instruct|request)|放"
+)
+_ANNOUNCEMENT = re.compile(r"(?:[\W\d_]|\b(?:so|therefore|thus|hence|the|my|final|answer|is)\b)*+")
 _NEGATED = re.compile(r"\b(?:not|rather than|instead of) [$\\( ]*$")
 _DOUBTED = re.compile(r"[^.\n]{0,20}[. ]{1,2}\(?or (?:maybe|perhaps|possibly|it (?:could|might) be)\b")
 _RIVAL_INTEGER = re.compile(r"[$,]{0,2} or \$?(-?\d+)\$?\.?(?:\n|$)")
@@ -134,19 +142,34 @@ def _claims(reply: str, lower: str) -> Iterator[Claim]:
         box for box in find_boxes(reply) if not _NEGATED.search(lower[max(0, box.start - 16) : box.start])
     ]
     after = boxes[-1].end if boxes else 0
-    doubt = _SECOND_THOUGHT.search(lower, after) if boxes else None
-    for marker in reversed(list(_MARKER.finditer(lower, after))[-_MOST_MARKERS:]):
+    if blank := _blank_answer(lower, [box for box in boxes if box.content]):
+        boxes, after = [], blank.end()
+    doubt = SECOND_THOUGHT.search(lower, after) if boxes else None
+    first = min((at for word in _MARKER_WORDS if (at := lower.find(word, after)) >= 0), default=len(lower))
+    for marker in reversed(list(_MARKER.finditer(lower, first))[-_MOST_MARKERS:]):
         before = lower[max(0, marker.start() - 40) : marker.start()]
         if marker[0].startswith("answer") and _NOT_ASSERTED.search(before):
             continue
-        emphatic = marker[0] == "####" or bool(_EMPHATIC.search(before))
+        emphatic = marker[0] == "####" or before.endswith(_EMPHATIC)
         if not (claim := _sentence_after(reply, marker, emphatic)):
             continue
         has_reason = emphatic or (doubt and doubt.start() < marker.start())
         if not boxes or (has_reason and not _only_describes(claim, boxes[-1])):
             yield claim
+    if blank:
+        raise NoSingleAnswer
     if boxes:
         yield _boxed_claim(lower, boxes)
+
+
+def _blank_answer(lower: str, boxes: list[Box]) -> re.Match[str] | None:
+    """An empty box after the last filled one withdraws it, unless it restates it or echoes the prompt."""
+    if not boxes or not (blanks := list(_EMPTY_BOX.finditer(lower, boxes[-1].end))):
+        return None
+    gap = lower[boxes[-1].end : blanks[-1].start()]
+    is_looping = len(boxes) > 1 and boxes[-1].content == boxes[-2].content and not SECOND_THOUGHT.search(gap)
+    is_echo = _ABOUT_THE_FORMAT.search(re.split(r"[.\n]", gap[-80:])[-1])
+    return None if is_looping or is_echo or _ANNOUNCEMENT.fullmatch(gap) else blanks[-1]
 
 
 def _only_describes(claim: Claim, box: Box) -> bool:
@@ -160,6 +183,8 @@ def _sentence_after(reply: str, marker: re.Match[str], emphatic: bool) -> Claim 
     window = reply[start : start + LONGEST_ANSWER]
     if _NUMBERED_STEPS.match(window):
         return None
+    if window.isdigit() and len(window) < LONGEST_ANSWER:
+        return Claim(window, start + len(window))
     if display := _DISPLAY.match(window):
         return Claim(display[0], start + display.end())
     end = _SENTENCE_END.search(window)
@@ -178,7 +203,7 @@ def _boxed_claim(lower: str, boxes: list[Box]) -> Claim:
     if not boxes[-1].closed:
         cut = boxes.pop()
         repeats = boxes and boxes[-1].content.startswith(cut.content)
-        if not repeats or _SECOND_THOUGHT.search(lower, boxes[-1].end):
+        if not repeats or SECOND_THOUGHT.search(lower, boxes[-1].end):
             raise NoSingleAnswer
     run = [boxes.pop()]
     while boxes and _side_by_side(lower[boxes[-1].end : run[-1].start]):
@@ -193,4 +218,4 @@ def _boxed_claim(lower: str, boxes: list[Box]) -> Claim:
 
 
 def _side_by_side(gap: str) -> bool:
-    return bool(_JOINED.fullmatch(gap)) and "rather" not in gap and not _SECOND_THOUGHT.search(gap)
+    return bool(_JOINED.fullmatch(gap)) and "rather" not in gap and not SECOND_THOUGHT.search(gap)

@@ -4,15 +4,28 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from judge.rules.algebra import same_relation, same_value
+from judge.rules.algebra import relation_key, same_relation, same_value, value_key
 from judge.rules.latex import readings
 from judge.rules.quantities import Quantity, plainly_equal
-from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, as_interval, shape_of
+from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, as_interval, shape_of, spelling
 
 
 def equivalent(reference: str, prediction: str) -> bool:
     pairs = product(readings(reference), readings(prediction))
     return any(_same(shape_of(expected), shape_of(given)) for expected, given in pairs)
+
+
+def vote_key(answer: str) -> str:
+    """The same for answers that are equivalent, where their values can be computed."""
+    return spelling(shape_of(readings(answer)[0]), _by_value)
+
+
+def _by_value(shape: Shape) -> str | None:
+    if isinstance(shape, Relation):
+        return spelling(interval, _by_value) if (interval := as_interval(shape)) else relation_key(shape)
+    if point := _point(shape):
+        return spelling(point, _by_value)
+    return value_key(shape) if isinstance(shape, Quantity) and not (shape.number() or shape.word()) else None
 
 
 def _same(reference: Shape, prediction: Shape) -> bool:

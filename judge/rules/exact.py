@@ -4,7 +4,14 @@ import re
 import unicodedata
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.claims import LONGEST_ANSWER, Claim, final_answer, without_explanation
+from judge.rules.claims import (
+    LONGEST_ANSWER,
+    NO_TITLE,
+    SECOND_THOUGHT,
+    Claim,
+    final_answer,
+    without_explanation,
+)
 from judge.rules.numerals import TEXT_COMMAND
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
@@ -12,6 +19,16 @@ from judge.rules.rule import Rule
 _TYPOGRAPHY = str.maketrans("‘’“”−–。", "''\"\"--.", "\u200b\ufeff")
 _TEXT = re.compile(rf"{TEXT_COMMAND}\{{([^{{}}]*)\}}")
 _WRAPPED = re.compile(r"([*`$\"'])(.+)\1|\\\((.+)\\\)|(.*[^.\d!])[.!]|(.*\d)\.|([^*]+)\*\*")
+_BEFORE_A_SENTENCE = re.compile(
+    rf"(?:\n|(?<!\b[A-Z]){NO_TITLE}[.!]\** )\s*+"
+    r"(?=[#*(]*+ ?(?:[A-Z]\S*+(?: \S++){0,5}? [a-z]++ \S|[A-Z]\S*+ \S++ [^\n]*[.!]"
+    r"|(?i:explanation|reason)|[^\x00-\u03ff]{6}))"
+    r"|。(?=\S)"
+)
+_UNSURE = re.compile(
+    r"\W*+(?:or|and|but|however|no\W\s|not\b|(?:that|this|it) is(?:n't| not))\b"
+    r"|.*\b(?:maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be|not sure)\b"
+)
 _MOST_WRAPPINGS = 8
 
 
@@ -24,17 +41,20 @@ class ExactRule(Rule[str]):
 
     async def check(self, answer: Answer, reference: str) -> Verdict:
         # The reference itself may look like a marker or a new question, so the whole text goes first.
-        prediction = reference if bare_text(answer.response) == reference else _read(answer.response)
+        prediction = (
+            reference if bare_text(answer.response) == reference else _read(answer.response, reference)
+        )
         return Verdict(prediction == reference, prediction)
 
 
-def bare_text(text: str) -> str:
+def bare_text(text: str, *, keep_case: bool = False) -> str:
     """Lower case and single spaces, without the quotes, emphasis or full stop around it."""
-    words = _TEXT.sub(r"\1", text).casefold().translate(_TYPOGRAPHY).split()
-    # Normalizing takes quadratic time on a run of combining marks.
-    text = " ".join(
-        word if len(word) > LONGEST_ANSWER else unicodedata.normalize("NFC", word) for word in words
-    )
+    text = _TEXT.sub(r"\1", text)
+    words = (text if keep_case else text.casefold()).translate(_TYPOGRAPHY).split()
+    if not text.isascii():
+        # Normalizing takes quadratic time on a run of combining marks.
+        words = [word if len(word) > LONGEST_ANSWER else unicodedata.normalize("NFC", word) for word in words]
+    text = " ".join(words)
     for _ in range(_MOST_WRAPPINGS):
         if not (wrapped := _WRAPPED.fullmatch(text)):
             break
@@ -42,8 +62,21 @@ def bare_text(text: str) -> str:
     return text
 
 
-def _read(text: str) -> str | None:
-    return final_answer(own_reply(text), _stated, bare_text) or None
+def _read(text: str, reference: str | None = None) -> str | None:
+    def unstated(prose: str) -> str:
+        opening = _opening(prose)
+        return bare_text(prose if opening != prose and bare_text(prose) == reference else opening)
+
+    return final_answer(own_reply(text), _stated, unstated) or None
+
+
+def _opening(prose: str) -> str:
+    """What stands before an explanation in whole sentences, unless that takes it back."""
+    start = _BEFORE_A_SENTENCE.search(prose[: 2 * LONGEST_ANSWER])
+    rest = prose[start.end() :].lower() if start else ""
+    if not start or _UNSURE.match(rest) or SECOND_THOUGHT.search(rest[:60]):
+        return prose
+    return prose[: start.end()]
 
 
 def _stated(claim: Claim) -> str | None:

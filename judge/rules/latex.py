@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from judge.rules.languages import SCRIPT
 from judge.rules.number_words import SCALES, words_to_digits
 from judge.rules.numerals import CURRENCY, TEXT_COMMAND, fold_unicode
 
@@ -37,7 +38,8 @@ def _unwrap_text(command: re.Match[str]) -> str:
         "or",
     )
     if is_words and not re.fullmatch(FUNCTIONS, content) and (is_prose or command[0].startswith("\\mathrm")):
-        return f"\\text{{{content}}}"
+        words = content.removesuffix(" and")
+        return f"\\text{{{words}}}" + " and " * (words != content)
     return f" {content} "
 
 
@@ -75,6 +77,7 @@ _NOTATION = _compile(
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
     (r"\\%|(?:\\text\{)?\bper ?cent\b\}?", "%"),
     (r"\\(?:euro|pounds)\b", r"\\$"),
+    (rf"(?<=[\d}}]) ?({SCRIPT}+)(?=,| and |$)", r"\\text{\1}"),
     (r"¢", r"\\text{cents}"),
     (r"\\frac ?\{ ?(\\text\{[^{}]*\}) ?\}\{ ?(\\text\{[^{}]*\}) ?\}", r"\1/\2"),
     (r"(\\text\{[^{}]*\}) ?\\cdot ?(?=\\text)", r"\1"),
@@ -115,10 +118,12 @@ _IDLE_SPACE = re.compile(r" (?![a-zA-Z\d])|(?<![a-zA-Z\d},]) |(?<=,) (?!\d)|(?<=
 
 
 def tidy(answer: str) -> str:
+    if answer.isascii() and answer.isdigit():
+        return answer
     text = fold_unicode(answer.replace("ℝ", "\\mathbb{R}")).translate(_UNICODE)
     if "\\begin" not in text:  # Backslashes that were doubled on their way through JSON.
         text = text.replace("\\\\", "\\")
-    text = _rewrite(_LAYOUT, text).rstrip(" .,").lstrip()
+    text = _rewrite(_LAYOUT, text).rstrip(" .,。").lstrip()
     if re.fullmatch(r"(?:\\text\{)?[A-Za-z -]+\}?", text):
         words = text.removeprefix("\\text{").removesuffix("}")
         digits = re.sub(r"^(?:negative|minus) ", "-", words_to_digits(words.lower()))
@@ -128,6 +133,8 @@ def tidy(answer: str) -> str:
 
 def readings(text: str) -> list[str]:
     """Outside brackets, `120,240` is most likely one number, and perhaps two."""
+    if "," not in text:
+        return [text]
     depth = list(_depths(text.replace("\\{", "(.").replace("\\}", ".)"), "([", ")]"))
     joined = _GROUPED.sub(lambda run: run[0] if depth[run.start()] else run[0].replace(",", ""), text)
     return list(dict.fromkeys([joined, text]))
@@ -135,6 +142,8 @@ def readings(text: str) -> list[str]:
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
     """Like `re.split` with one group: the parts, with the separators between them."""
+    if not re.search(separator, text):
+        return [text.strip()]
     depth = list(_depths(text.replace("\\begin", "(begin").replace("\\end", ")end"), "([{", ")]}"))
     parts, start = [], 0
     for found in re.finditer(separator, text):

@@ -3,8 +3,9 @@
 import re
 
 from evalfleet.grading import Answer, Verdict
-from judge.rules.checker import compare
+from judge.rules.checker import compare, vote_key
 from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
+from judge.rules.languages import OTHER_SCRIPT, SCRIPT
 from judge.rules.latex import FUNCTIONS, deepest_nesting, readings, split_outside_brackets, tidy
 from judge.rules.number import last_number, stated_number
 from judge.rules.number_words import words_to_digits
@@ -12,7 +13,7 @@ from judge.rules.numerals import Number
 from judge.rules.quantities import Quantity, plainly_equal
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
-from judge.rules.shapes import Named, Ordered, Relation, Shape, Unordered, shape_of
+from judge.rules.shapes import Unordered, shape_of, spelling
 
 TIME_LIMIT_S = 5.0
 
@@ -27,7 +28,21 @@ _NOT_PROSE = re.compile(
     rf"\\(?:text\w*|mbox|mathrm|begin|end)\{{[^{{}}]*\}}|\\[a-zA-Z]+|\b(?:{FUNCTIONS}|pi|and|or|maybe)\b"
 )
 _PROSE_WORD = re.compile(r"\b(?:[A-Za-z][a-z]{2,}|A[st]|I[fn]|By|is|so|we|be|of|to|it)\b")
-_LEADS_TO_VALUE = re.compile(r"\b(?:is|are|be|equals?|gets?|gives|obtain|[Ss]o|[Tt]hus|[Tt]herefore)\b[:,]? ")
+_LEADS_TO_VALUE = re.compile(
+    r"\b(?:is|are|be|equals?|gets?|gives|obtain|[Ss]o|[Tt]hus|[Tt]herefore)\b[:,]? "
+    r"|(?:(?<!不)是|[为為得は]|等[于於]|所以)[:：]?"
+)
+_VALUE_AND_UNIT = re.compile(rf"(?:(?!{SCRIPT})[^\n。])++{SCRIPT}{{1,4}}[.。]?|{SCRIPT}{{1,8}}[.。]?")
+_QUOTED = re.compile(r"(?<![\w)}'\\])(?:['‘\"“«「]|``)([^'‘’\"“”«»\n]{1,200}?)(?:''|['’\"”»」])(?![\w'])")
+# The `!` after a number in a sentence, as against one in a formula or before a noun: `5! ways`.
+_EXCLAMATION = re.compile(
+    r"(?<![-+*/×^!\d.,])(?<![-+*/×] )(?P<number>[-*]*+\d(?:[\d/]|[.,]\d)*+[%*]*+)!++"
+    r"(?=\**(?:\s*+$|\s++[^-+*/=×\\$}(\da-z]))"
+)
+_COUNT = r"\$?(?:\\boxed\{)?\*{0,2}(-?(?:\\?\$)?\d(?:[\d/]|[.,]\d){0,30}+%?)\**+\}?\$?"
+_NOUN = r"(?: (?!(?:and|or|not|than|times|plus|minus|is|are)\b)[a-z][a-z-]{1,20}+){1,3}"
+_COUNTED = re.compile(rf"(?<![\w.,/]){_COUNT}({_NOUN})")
+_COUNTED_LIST = re.compile(rf"{_COUNTED.pattern}(?:\**+(?:,|,? and) {_COUNT}{_NOUN}){{1,9}}\**+")
 _REMARK = re.compile(
     r"(?:not|correct|right|wrong|valid|unique|consistent|verified|confirmed|reasonable|as|shown|above)\b"
 )
@@ -40,19 +55,26 @@ _DEEPEST_NESTING = 30
 class MathRule(Rule[str]):
     unreadable = "it holds no final answer"
 
-    def __init__(self, time_limit_s: float = TIME_LIMIT_S) -> None:
+    def __init__(self, time_limit_s: float = TIME_LIMIT_S, *, votes: bool = False) -> None:
         self._time_limit_s = time_limit_s
+        self._votes = votes
 
     def read_reference(self, answer: Answer) -> str | None:
-        return read_math(answer.reference, answer.question)
+        return read_math(own_reply(answer.reference), answer.question)
 
     async def check(self, answer: Answer, reference: str) -> Verdict:
-        prediction = read_math(answer.response, answer.question)
+        expected = shape_of(readings(reference)[0])
+        reply = own_reply(answer.response)
+        if "!" in reply and "!" not in reference and not _is_bare(ending(reply)):
+            reply = _EXCLAMATION.sub(r"\g<number>.\n", reply)
+        if isinstance(expected, Unordered):
+            reply = _COUNTED_LIST.sub(_as_list, reply)
+        prediction = read_math(reply, answer.question)
         if prediction is None:
             return Verdict(False)
         if option := _OPTION_AND_VALUE.fullmatch(prediction):
             prediction = option[1] if Quantity(reference).word() == option[1] else option[2]
-        expected, given = shape_of(readings(reference)[0]), shape_of(readings(prediction)[0])
+        given = shape_of(readings(prediction)[0])
         correct, reason = None, None
         if expected == given or _SPACE.sub("", reference) == _SPACE.sub("", prediction):
             correct = True
@@ -60,12 +82,16 @@ class MathRule(Rule[str]):
             correct = plainly_equal(expected, given)
         if correct is None:
             correct, reason = await compare(reference, prediction, self._time_limit_s)
-        return Verdict(correct, _spelling(given), reason)
+        verdict = Verdict(correct, spelling(given), reason)
+        # Right answers count as one in any case, and a plain number has one spelling.
+        if self._votes and correct is False and not (isinstance(given, Quantity) and given.number()):
+            verdict.vote = await vote_key(prediction, self._time_limit_s)
+        return verdict
 
 
-def read_math(text: str, question: str = "") -> str | None:
+def read_math(reply: str, question: str = "") -> str | None:
     """The final answer as tidied LaTeX."""
-    answer = tidy(final_answer(own_reply(text), _stated, _unstated) or "")
+    answer = tidy(final_answer(reply, _stated, _unstated) or "")
     if not answer or deepest_nesting(answer) > _DEEPEST_NESTING:
         return None
     # A question that names the base makes its subscript optional.
@@ -73,10 +99,18 @@ def read_math(text: str, question: str = "") -> str | None:
     return in_base[1] if in_base and in_base[2] in _bases_named(question) else answer
 
 
+def _as_list(counts: re.Match[str]) -> str:
+    """`14 goats and 6 geese` as one formula, for a question with several answers."""
+    items = ", ".join(f"{count}\\text{{{noun}}}" for count, noun in _COUNTED.findall(counts[0]))
+    items = items.replace("\\$", "$").replace("$", "\\$")
+    return f"\\boxed{{{items}}}" if "\\boxed" in counts[0] else f"\\({items}\\)"
+
+
 def _stated(claim: Claim) -> str | None:
+    text = _QUOTED.sub(r"\1", claim.text)
     if claim.boxed:
-        return claim.text
-    text = without_explanation(claim.text).strip("* ")
+        return text
+    text = without_explanation(text).strip("* ")
     if formulas := _FORMULAS.match(text):
         return _right_side(formulas[0])
     if _REMARK.match(text):
@@ -87,7 +121,7 @@ def _stated(claim: Claim) -> str | None:
 
 def _unstated(text: str) -> str | None:
     """The whole text if it is bare mathematics or a name, and otherwise what its prose ends on."""
-    text = ending(text).strip()
+    text = _QUOTED.sub(r"\1", ending(text)).strip()
     if _is_bare(text):
         return _right_side(text)
     runs = list(_FORMULAS.finditer(text))
@@ -113,6 +147,8 @@ def _as_latex(number: Number | None) -> str | None:
 def _is_bare(text: str) -> bool:
     """Mathematics with at most a unit after it, or a few words such as `no solution`."""
     maths = _NOT_PROSE.sub("", text)
+    if not maths.isascii() and OTHER_SCRIPT.search(maths):
+        return bool(_VALUE_AND_UNIT.fullmatch(maths.strip())) and not _PROSE_WORD.search(maths)
     first_word = _PROSE_WORD.search(maths)
     if not first_word:
         return bool(text) and ("\n" not in text or "\\begin" in text or bool(_FORMULAS.fullmatch(text)))
@@ -135,23 +171,3 @@ def _bases_named(question: str) -> set[str]:
     question = words_to_digits(question.lower())
     named = set(re.findall(r"base[- $]{1,3}(\d+)", question))
     return named | {base for word, base in _BASES.items() if word in question}
-
-
-def _spelling(shape: Shape) -> str:
-    """The same for most ways to write one answer, since a majority vote counts spellings."""
-    match shape:
-        case Quantity():
-            number = shape.number()
-            return str(number) if number else shape.word() or re.sub(r"(?<=[\d}]) (?!\d)", "", shape.value)
-        case Unordered():
-            is_point = len({item.name for item in shape.items if isinstance(item, Named)}) > 1
-            names = [f"{item.name}=" if is_point and isinstance(item, Named) else "" for item in shape.items]
-            items = {name + _spelling(item) for name, item in zip(names, shape.items, strict=True)}
-            return ", ".join(sorted(items)) or "\\emptyset"
-        case Ordered():
-            return shape.brackets[0] + ", ".join(map(_spelling, shape.items)) + shape.brackets[1]
-        case Named():
-            return _spelling(shape.value)
-        case Relation():
-            steps = zip(shape.sides, (*shape.signs, ""), strict=True)
-            return " ".join(part for step in steps for part in step).strip()

@@ -2,7 +2,7 @@
 
 import re
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 
 from evalfleet.grading import Answer, Verdict
@@ -16,7 +16,7 @@ Numeral = re.Match[str]
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*+>>")
 _LIST_LABEL = re.compile(r"^[ #*]*+(?:Step \d+|\d{1,2}[.)](?= +[A-Za-z*]))")
-_SENTENCE_BREAK = re.compile(rf"\n(?![Oo]r\b)|{NO_TITLE}[.!?] +(?=[A-Z(])(?!Or\b)")
+_SENTENCE_BREAK = re.compile(rf"\n(?![Oo]r\b)|[。！？](?=.)|{NO_TITLE}[.!?] +(?=[A-Z(])(?!Or\b)")
 _ANSWER_FIRST = re.compile(r"\**-?\$?\d[\d,.]{0,20}(?: [a-z]{1,20})?[.*]*\n\n(?=[A-Z*])")
 _CHECK = re.compile(r"\W*(?:(?:let me|let's|to|we can) )?(?:double.)?(?:check|verif|note\b)", re.IGNORECASE)
 _CONCLUSION = re.compile(r"[=≈]|\b(?:so|therefore|thus|hence)\b")
@@ -33,7 +33,7 @@ _RESULT_IN_WORDS = re.compile(
     r"\b(?:is|are|be|has|have|left with|total of|(?:make|need|get|take|earn|pay|cost)s?) "
     r"(?!one\b(?! hundred)|\w+ (?:ways|steps|methods)\b)(?P<words>(?:[a-z-]++ ?){1,6})[.!]?$"
 )
-_NEGATED = re.compile(r"(?:\bnot|n't(?: be)?|rather than|instead of) [*$]*$")
+_NEGATED = re.compile(r"(?:(?:\bnot|n't(?: be)?|rather than|instead of) |不是 ?)[*$]*$")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|over|for|after|across|during|from|of|on|with|per) (?P<known>(?:the|all) )?$"
 )
@@ -54,7 +54,7 @@ class NumberRule(Rule[Number]):
     unreadable = "it holds no single number"
 
     def read_reference(self, answer: Answer) -> Number | None:
-        return read_number(answer.reference)
+        return _read_reference(answer.reference)
 
     async def check(self, answer: Answer, reference: Number) -> Verdict:
         number = read_number(answer.response, answer.question)
@@ -62,10 +62,13 @@ class NumberRule(Rule[Number]):
 
 
 def read_number(text: str, question: str = "") -> Number | None:
-    if text.isascii() and text.isdigit() and len(text) < 20:
+    if _is_digits(text):
         return Number(Fraction(int(text)))
     stated, unstated = partial(stated_number, question=question), partial(last_number, question=question)
     return final_answer(own_reply(text), stated, unstated)
+
+
+_read_reference = lru_cache(maxsize=4096)(read_number)
 
 
 def last_number(text: str, question: str = "") -> Number | None:
@@ -87,6 +90,8 @@ def last_number(text: str, question: str = "") -> Number | None:
 
 
 def stated_number(claim: Claim, question: str = "") -> Number | None:
+    if _is_digits(claim.text):
+        return Number(Fraction(int(claim.text)))
     if (bare := NUMERAL.fullmatch(claim.text)) and (number := number_of(bare)):
         return number
     text = without_explanation(plain_text(_CALCULATOR_NOTE.sub("", claim.text)))
@@ -104,6 +109,10 @@ def stated_number(claim: Claim, question: str = "") -> Number | None:
         return _whole_number(numerals[0])
     is_about_something_else = re.match(r"[a-z]+(?:ed|ent|ect)\b|right\b|the same\b|as\b", text)
     return _result_of_sentence(numerals, question) if numerals and not is_about_something_else else None
+
+
+def _is_digits(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 20
 
 
 def _numerals(text: str) -> list[Numeral]:

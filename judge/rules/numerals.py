@@ -14,6 +14,7 @@ TEXT_COMMAND = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf)|mbox|bo
 _LOOK_ALIKES = str.maketrans(dict.fromkeys("−–‐‑‒﹣", "-") | {"⁄": "/", "∕": "/", "\u200b": "", "\ufeff": ""})
 _SUPERSCRIPTS = re.compile("[⁺⁻⁰¹²³⁴-⁹ⁿ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_MYRIADS = re.compile(r"(?<=\d) ?([万萬亿億])(?!\d)")
 _OTHER_DIGIT = re.compile(r"(?![0-9])\d")
 _THIN_GROUP = re.compile(r"(?<=\d)(?:,\\! *|\{,\} ?|\\[, ]|[\u2009\u202f\xa0'’_])(?=\d{3}(?!\d))")
 _LATEX_TO_PLAIN = [
@@ -60,7 +61,7 @@ class Number(NamedTuple):
 
     def equals(self, other: "Number") -> bool:
         """25% is both 25 and 0.25, since a question may ask for either."""
-        if self.value == other.value or self.percent == other.percent:
+        if self.percent == other.percent or self.value == other.value:
             return self.value == other.value
         return self.value == other.value * 100 if self.percent else self.value * 100 == other.value
 
@@ -80,6 +81,7 @@ def fold_unicode(text: str) -> str:
     text = _THIN_GROUP.sub(",\\\\!", text)
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(lambda run: f"^{{{run[0]}}}", text)
+        text = _MYRIADS.sub(lambda scale: "e4" if scale[1] in "万萬" else "e8", text)
         text = _VULGAR_FRACTION.sub(
             lambda part: "\\frac{{{}}}{{{}}}".format(*_nfkc(part[0]).split("⁄")), text
         )

@@ -3,8 +3,18 @@
 import re
 
 from evalfleet.system.text import split_thinking
+from judge.rules.json_answer import field_as_sentence
+from judge.rules.languages import in_english
+from judge.rules.numerals import TEXT_COMMAND
 
-_FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>|assistantfinal")
+_COLOUR = re.compile(r"\x1b\[[\d;:?]*+[A-Za-z]|\x1b\(B|\\(?:033|x1[bB]|u001[bB]|e)\[[\d;]*+m")
+# A server that hides special tokens leaves only the names of gpt-oss's channels.
+_HIDDEN_CHANNELS = re.compile(r"\Aanalysis(?=[A-Z\d])(?!.*assistantfinal).*|\A.*assistantfinal", re.DOTALL)
+_BOX_TOKENS = {"<|begin_of_box|>": "\\boxed{", "<|end_of_box|>": "}"}
+_SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>|</?response>")
+_TYPESET_MARKER = re.compile(
+    rf"{TEXT_COMMAND} ?\{{([^{{}}]{{0,30}}?\banswer\b[^{{}}]{{0,60}})\}}", re.IGNORECASE
+)
 _END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end_?of_?text|separator|return)\|>|</s>|<end_of_turn>")
 _STRUCK_OUT = re.compile(r"(?<!\S)~~[^~\s][^~\n]*+~~ ?")
 _HEADING_WORDS = ("uestion", "QUESTION", "Q", "Problem", "Exercise", "User", "Human")
@@ -24,19 +34,35 @@ _UNHEADED_QUESTION = re.compile(r"\s*+(?!Wait|Hmm|But|Is |Did )[^\n?]{20,}+\?")
 
 
 def own_reply(response: str) -> str:
-    text = response
-    if "final" in text:
-        text = _FINAL_CHANNEL.split(text)[-1]
-    if "<" in text.replace("<<", "") or "[" in text:
-        text = _END_OF_TURN.split(split_thinking(text)[1], maxsplit=1)[0]
-    if "~~" in text:
-        text = _STRUCK_OUT.sub("", text)
-    text = text.replace("\r\n", "\n").strip()
+    """In one notation, whatever markup, language or tokens it came in."""
+    if response.isdigit():
+        return response
+    text = in_english(_without_markup(_without_thinking(response))).strip()
     if (last := _LAST_LINE.search(text)) and _UNHEADED_QUESTION.match(text, last.end()):
         text = text[: last.end()]
-    if any(word in text for word in _HEADING_WORDS):
+    if any(map(text.__contains__, _HEADING_WORDS)):
         text = text[: _next_question(text)]
-    return text.rstrip()
+    return (field_as_sentence(text) if "{" in text else text).strip()
+
+
+def _without_thinking(text: str) -> str:
+    if "[" in text:
+        text = _COLOUR.sub("", text)
+    if "assistantfinal" in text or text.startswith("analysis"):
+        text = _HIDDEN_CHANNELS.sub("", text)
+    if "<" in text.replace("<<", "") or "[" in text or "◁" in text or text.startswith("Here"):
+        text = _END_OF_TURN.split(split_thinking(text)[1], maxsplit=1)[0]
+    return text
+
+
+def _without_markup(text: str) -> str:
+    if "<|" in text or "response>" in text:
+        text = _SPECIAL_TOKEN.sub(lambda token: _BOX_TOKENS.get(token[0], ""), text)
+    if "~~" in text:
+        text = _STRUCK_OUT.sub("", text)
+    if "\\" in text and "answer" in text.lower():
+        text = _TYPESET_MARKER.sub(lambda command: command[1].replace("\\ ", " "), text)
+    return text.replace("***", "**").replace("___", "__").replace("\r\n", "\n")
 
 
 def _next_question(text: str) -> int:

@@ -1,6 +1,7 @@
 """The structure of an answer in tidied LaTeX: lists, tuples, intervals, matrices and relations."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from judge.rules.latex import MIRRORED, is_one_group, split_outside_brackets
@@ -50,6 +51,8 @@ Shape = Quantity | Unordered | Ordered | Named | Relation
 
 
 def shape_of(text: str) -> Shape:
+    if text.isdigit():
+        return Quantity(text)
     if len(parts := split_outside_brackets(text, r",|\\cup(?![a-zA-Z])")) > 1:
         return _unordered(parts[::2], nested="," in parts[1::2])
     if len(parts := split_outside_brackets(text, _RELATION)) > 1:
@@ -73,6 +76,29 @@ def shape_of(text: str) -> Shape:
     if is_one_group(text) and len(parts := split_outside_brackets(text[1:-1], ",")) > 1:
         return _bracketed(text[0] + text[-1], parts[::2])
     return quantity(text)
+
+
+def spelling(shape: Shape, value: Callable[[Shape], str | None] = lambda _: None) -> str:
+    """The same for most ways to write one answer. `value` may spell any part in its own way."""
+    if own := value(shape):
+        return own
+    match shape:
+        case Quantity():
+            number = shape.number()
+            return str(number) if number else shape.word() or re.sub(r"(?<=[\d}]) (?!\d)", "", shape.value)
+        case Unordered():
+            is_point = len({item.name for item in shape.items if isinstance(item, Named)}) > 1
+            names = [f"{item.name}=" if is_point and isinstance(item, Named) else "" for item in shape.items]
+            items = {name + spelling(item, value) for name, item in zip(names, shape.items, strict=True)}
+            return ", ".join(sorted(items)) or "\\emptyset"
+        case Ordered():
+            items_in_order = ", ".join(spelling(item, value) for item in shape.items)
+            return shape.brackets[0] + items_in_order + shape.brackets[1]
+        case Named():
+            return spelling(shape.value, value)
+        case Relation():
+            steps = zip(shape.sides, (*shape.signs, ""), strict=True)
+            return " ".join(part for step in steps for part in step).strip()
 
 
 def as_interval(relation: Relation) -> Shape | None:

@@ -13,7 +13,7 @@ def written_cases():
     for path in sorted(CASES.glob("*.txt")):
         choices = ()
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
-            label, *fields = line.replace("⏎", "\n").split(" ¦ ")
+            label, *fields = line.replace("⏎", "\n").replace("␛", "\x1b").split(" ¦ ")
             if label == "options":
                 choices = tuple(fields)
             elif not label.startswith("#"):
@@ -24,7 +24,8 @@ def written_cases():
 def reported_faults():
     for line in (CASES / "reported_faults.jsonl").read_text(encoding="utf-8").splitlines():
         case = json.loads(line)
-        answer = Answer(reference=case["reference"], response=case["response"])
+        choices = tuple(case.get("choices", ()))
+        answer = Answer(reference=case["reference"], response=case["response"], choices=choices)
         yield pytest.param(case["grader"], answer, "right" if case["expected"] else "wrong", id=case["fault"])
 
 

@@ -111,7 +111,24 @@ def test_order_matters_in_a_tuple_and_not_in_a_list(data, items):
 
 @pytest.mark.parametrize(
     "piece",
-    ["1", "1,", " ", "\n", "{", "(", "$", "*", r"\boxed{", r"\boxed{1} or ", "answer is ", "\u0301\u0316"],
+    [
+        "1",
+        "1,",
+        " ",
+        "\n",
+        "{",
+        "(",
+        "$",
+        "*",
+        r"\boxed{",
+        r"\boxed{1} or ",
+        "answer is ",
+        "\u0301\u0316",
+        '{"answer": [',
+        "1! ",
+        "答案1或",
+        "1 a, ",
+    ],
     ids=ascii,
 )
 def test_degenerate_output_takes_linear_time(piece):

@@ -32,6 +32,7 @@ class ScriptedJudge:
         ("choice", "Paris", ()),
         ("choice", "C", ("yes", "no")),
         ("choice", "1", ("yes", "no")),
+        ("choice", "A", ("yes",)),
         ("exact", "", ()),
         ("sglang", "Paris", ()),
     ],
@@ -69,6 +70,38 @@ async def test_a_value_has_one_spelling(name, prediction, responses):
     reference = "A" if name == "choice" else "7"
 
     assert {(await grade(name, response, reference)).prediction for response in responses} == {prediction}
+
+
+EQUAL_ANSWERS = [
+    [r"2\sqrt2", r"\sqrt8", r"\frac{4}{\sqrt{2}}"],
+    [r"\frac{1}{\sqrt2-1}", r"1+\sqrt2"],
+    ["x+1", "1+x", "y = 1 + x"],
+    ["y+1"],
+    ["(x+1)^2", "x^2+2x+1"],
+    ["x", r"\frac{2x}{2}"],
+    [r"\sqrt{x^2}", "|x|"],
+    ["20", r"\sqrt{400}", r"(\sqrt{21}+1)(\sqrt{21}-1)"],
+    [r"\frac13", r"\sqrt{\frac19}"],
+    [r"\pi"],
+    ["3.14159265358979"],
+    ["2+3i", "i(3-2i)"],
+    [r"(\sqrt8, 1)", r"x=2\sqrt2, y=1"],
+    [r"\sqrt8, 1", r"1, 2\sqrt2"],
+    [r"x > \sqrt8", r"(2\sqrt2, \infty)"],
+    ["x+2y=3", "6-4y-2x=0"],
+    ["x+2y<3", "6>2x+4y"],
+    ["x+2y>3"],
+    [r"\text{east}"],
+]
+
+
+async def test_wrong_answers_share_a_vote_only_if_they_are_equal():
+    grader, groups = make_grader("math", votes=True), {}
+    for answer in (answer for equal in EQUAL_ANSWERS for answer in equal):
+        verdict = await grader.grade(Answer(response=rf"\boxed{{{answer}}}", reference="7"))
+        groups.setdefault(verdict.vote or verdict.prediction, []).append(answer)
+
+    assert list(groups.values()) == EQUAL_ANSWERS
 
 
 async def test_the_question_tells_a_given_number_from_the_result():

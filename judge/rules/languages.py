@@ -1,0 +1,80 @@
+"""The few words of other languages that the rules need, put into English: answer, question, or, and."""
+
+import re
+
+SCRIPT = r"[^\W\d\x00-\u03ff\u1d00-\u2fff\ud800-\U0010ffff]"
+"""A letter that mathematics has no use for: neither Latin nor Greek."""
+OTHER_SCRIPT = re.compile(f"{SCRIPT}+")
+
+_ANSWERS = (
+    "respuesta", "resposta", "risposta", "réponse", "antwort", "antwoord", "odpowiedź", "cevap", "jawaban",
+    "đáp án", "ответ", "відповідь", "उत्तर", "الإجابة", "الجواب",
+)  # fmt: skip
+_OPTIONS = ("opción", "opção", "opzione", "alternativa", "вариант")
+_QUESTIONS = ("pregunta", "pergunta", "domanda", "frage", "vraag", "pytanie", "soru", "вопрос")
+_PROBLEMS = ("problema", "problème", "aufgabe", "exercice", "ejercicio", "задача")
+# Looking for these is far quicker than the patterns, which English replies are spared.
+_HINTS = [word for word in _ANSWERS + _OPTIONS + _QUESTIONS + _PROBLEMS if not OTHER_SCRIPT.match(word)]
+_ASCII_HINTS = [word for word in _HINTS if word.isascii()]
+
+_RIGHT = (
+    r"corre[ct]?t[ae]|giusta|esatta|finale?|bonne|richtige|korrekte|endgültige|juiste|poprawna|doğru"
+    r"|yang benar|đúng|правильн\w+|верный|окончательный|सही|الصحيحة?"
+)
+_SPACED_MARKER = re.compile(
+    rf"(?<!\w)(?P<final>(?:{_RIGHT}) )?"
+    rf"(?:{'|'.join(_ANSWERS)}|(?:{'|'.join(_OPTIONS)})(?(final)|(?= (?:{_RIGHT}))))"
+    rf"(?:nya)?(?P<right> (?:{_RIGHT}))?\**"
+    r"(?:(?P<label> ?:| [—–])"
+    r"| (?:es|sería|é|è|est|ist|lautet|is|to|adalah|là|هي|هو)\b(?: ?:)?(?P<denied> nicht| niet)?"
+    r"|(?= (?-i:[A-Z])\b))"
+    rf"(?: (?:la |a |l')?(?:{'|'.join(_OPTIONS)}|option|letra|lettre)| (?:la|a)(?= \W*(?-i:[A-Z])\b))?",
+    re.IGNORECASE,
+)
+_UNSPACED_MARKER = re.compile(
+    r"(?<!如果|假设|错误|误的)(?P<final>最[终終]的?|正[确確]的?|최종 ?)?"
+    r"(?:(?:答案|答え?|正解|정답|답|(?(final)(?:选项|選項)|(?!)))(?<![解回]答)\** ?"
+    r"(?:(?P<label>[:：])"
+    r"|(?:不是[^，,。]{1,20}[，,] ?而|[应應][该該]?|就)?[是为為选選はが은는](?!否)[、:：]?)"
+    r"|(?<!不)(?<!不[能应應])[选選][择擇]?(?= ?[*(（]*[A-Z](?![A-Za-z]))"
+    r"|[解回]答[:：](?= ?[A-Z](?![A-Za-z])))"
+    r"(?: ?(?:选项|選項))?(?![^。.\n]{0,12}(?:では(?:な|ありま)|じゃな|[가이] 아[니닙]))"
+)
+_HEADING = re.compile(
+    rf"^[ #*]*+(?:(?P<question>{'|'.join(_QUESTIONS)}|[问問][题題]?|質問|질문)"
+    rf"|{'|'.join(_PROBLEMS)}|[题題]目|문제)"
+    r" ?(?P<number>\d{0,3})\** ?[:：]",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CONJUNCTION = re.compile(
+    rf"(?:(?<=[\dA-Z)}}$*])|(?<=\d{SCRIPT})) ?(?:\\text\{{ ?)?"
+    r"(?:(?P<either>或者?是?|[还還]是|または|か|또는|(?<= )(?:o|ou|oder|oppure|или)(?= ))"
+    r"|[和与與と、]|(?<= )(?:und|et|и)(?= )|(?<=[A-Z] )[ye](?= [A-Z]))"
+    r"(?: ?\})? ?(?=[-\d(\\$*]|[A-Z](?![a-z])|[a-z] ?=)"
+)
+_LONGEST_BARE_ANSWER = 16
+
+
+def in_english(text: str) -> str:
+    lower = text.lower()
+    is_ascii = text.isascii()
+    has_hint = any(map(lower.__contains__, _ASCII_HINTS if is_ascii else _HINTS))
+    if not has_hint and (is_ascii or not OTHER_SCRIPT.search(text)):
+        return text
+    text = _UNSPACED_MARKER.sub(_marker, _SPACED_MARKER.sub(_marker, text))
+    text = _CONJUNCTION.sub(lambda word: " or " if word["either"] else " and ", text)
+    answered = re.search(r"\d|answer", text)
+
+    def heading(found: re.Match[str]) -> str:
+        # After a mere preamble, a model is restating its own question.
+        if found.start() > _LONGEST_BARE_ANSWER and not (answered and answered.start() < found.start()):
+            return found[0]
+        return f"{'Question' if found['question'] else 'Problem'}{found['number']}:"
+
+    return _HEADING.sub(heading, text)
+
+
+def _marker(found: re.Match[str]) -> str:
+    parts = found.groupdict()
+    final = "final " if parts["final"] or parts.get("right") else ""
+    return f" {final}answer{':' if parts['label'] else ' is'}{' not' if parts.get('denied') else ''} "
