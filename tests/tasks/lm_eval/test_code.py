@@ -1,0 +1,114 @@
+"""HumanEval and MBPP, replayed through a server and run in the sandbox."""
+
+import pyarrow.parquet as pq
+import pytest
+
+from evalfleet import load_run
+from judge.sandbox import jails
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture
+def replay(evalfleet, public_data, tmp_path):
+    """`reply(problem, n)` is the nth reply to a problem. Gives the summary, and the rows by problem."""
+
+    def command(name, reply, *flags, expect=0):
+        is_mbpp = name.startswith("mbpp")
+        folder = "google-research-datasets/mbpp/full" if is_mbpp else "openai/openai_humaneval/default"
+        problems = pq.read_table(public_data / "hub" / folder / "test.parquet").to_pylist()
+        marks = ["\n".join(each["test_list"][:3]) if is_mbpp else each["prompt"].strip() for each in problems]
+        asked = []
+
+        def answer(body):
+            # The shots come first, and MBPP's are not among its test problems.
+            asked.append(
+                next(each for each, mark in zip(problems, marks, strict=True) if mark in body["prompt"])
+            )
+            return reply(asked[-1], asked.count(asked[-1]) - 1)
+
+        with ModelServer(answer) as server:
+            where = ["--base-url", server.url, "--output-dir", tmp_path / "run"]
+            printed = evalfleet("run", f"lm-eval/{name}", *where, *flags, expect=expect)
+        if expect:
+            return printed, server.requests
+        summary, table = load_run(tmp_path / "run")
+        return summary, [(problems[int(row["sample_id"].split("/")[1])], row) for row in table.to_pylist()]
+
+    return command
+
+
+def solution(problem, _):
+    return problem.get("canonical_solution") or problem["code"]
+
+
+@pytest.mark.slow
+def test_humanevals_own_solutions_all_pass(replay):
+    summary, rows = replay("humaneval", solution)
+    assert [row["correct"] for _, row in rows] == [True] * 164
+    assert summary["metrics"][summary["headline"]]["value"] == 1
+
+
+@pytest.mark.exhaustive
+def test_mbpps_own_solutions_pass_wherever_they_do_in_lm_eval(replay):
+    _, rows = replay("mbpp", solution)
+    failed = {problem["task_id"] for problem, row in rows if not row["correct"]}
+    # 367 needs set-up code that lm-eval leaves out. 123 takes seconds, and can time out in either.
+    assert len(rows) == 500 and failed - {123} == {367}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["humaneval", "mbpp"])
+def test_broken_copies_all_fail(replay, name):
+    def broken(problem, _):
+        return solution(problem, 0).replace("return", "yield")
+
+    _, rows = replay(name, broken, "--limit", 164)
+    assert not [
+        problem["task_id"] for problem, row in rows if row["correct"] and "return" in solution(problem, 0)
+    ]
+
+
+def test_repeats_give_pass_at_k_and_each_failure_its_reason(replay):
+    def reply(problem, turn):
+        return [solution(problem, 0), "    return None\n", "    exit(0)\n", "    return ("][turn]
+
+    summary, rows = replay("humaneval", reply, "--limit", 3, "--repeats", 4, "--temperature", 0.8)
+    assert summary["metrics"][summary["headline"]]["value"] == 0.25
+    reasons = {
+        row["response"]: row["grader_reason"] for problem, row in rows if problem["task_id"] == "HumanEval/0"
+    }
+    assert reasons["    return None\n"].startswith(
+        "AssertionError\ntests, line 10: assert candidate([1.0, 2.0,"
+    )
+    assert reasons["    exit(0)\n"] == "The program ended early, with exit status 0."
+    assert reasons["    return ("].startswith("SyntaxError")
+    at_2 = summary["metrics"]["pass@2"]
+    assert at_2["low"] < at_2["value"] == 0.5 < at_2["high"]
+
+
+@pytest.mark.parametrize("name", ["humaneval_instruct", "mbpp_instruct"])
+def test_the_instruct_variants_run_the_code_in_the_reply(replay, name):
+    _, rows = replay(name, lambda problem, _: f"\n{solution(problem, 0)}\n```\nThat is all.", "--limit", 3)
+    assert [row["correct"] for _, row in rows] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "stand_in"),
+    [
+        ("humaneval_plus", "humanevalplus", "openai/openai_humaneval/default"),
+        ("mbpp_plus", "mbppplus", "google-research-datasets/mbpp/full"),
+    ],
+)
+def test_the_plus_variants_run_on_data_of_their_shape(
+    replay, public_data, tmp_path, monkeypatch, name, dataset, stand_in
+):
+    (folder := tmp_path / "hub" / "evalplus" / dataset).mkdir(parents=True)
+    (folder / "default").symlink_to(public_data / "hub" / stand_in)
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path))
+    assert [row["correct"] for _, row in replay(name, solution, "--limit", 2)[1]] == [True] * 2
+
+
+def test_with_no_sandbox_nothing_is_generated(replay, monkeypatch):
+    monkeypatch.setattr(jails, "_find", lambda program: None)
+    printed, requests = replay("humaneval", solution, "--limit", 1, expect=2)
+    assert "install bubblewrap" in printed.err and not requests
