@@ -35,7 +35,7 @@ def test_the_pins_allow_the_newest_vllm_that_we_allow():
     wanted = {each: pinned.get(canonicalize_name(each.name)) for each in applying(vllm.requires)}
     assert [str(each) for each, pin in wanted.items() if pin and pin not in each.specifier] == []
 
-    (ours,) = applying(PROJECT["optional-dependencies"]["vllm"])
+    ours = applying(PROJECT["optional-dependencies"]["vllm"])[-1]
     major, minor, _ = vllm.version.split(".")
     assert vllm.version in ours.specifier and f"{major}.{int(minor) + 1}" not in ours.specifier
 
