@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,6 @@ from evalfleet.memory import Memory, Reward
 from evalfleet.models import Message, Model, Sampling, derive_seed
 from evalfleet.system.digests import digest
 from evalfleet.task import Context, Sample, Solution, Task
-from judge.drafts import verdict_if_unanswered
 from tasks.collab.agent import Agent
 from tasks.collab.conversation import converse
 from tasks.collab.measures import METRICS, VIEWS
@@ -24,6 +24,8 @@ from tasks.collab.profiles import load_profiles
 from tasks.collab.rewards import JudgeLabeller, KeywordLabeller, Labeller
 from tasks.collab.templates import Templates
 from tasks.collab.user import SimulatedUser, UserTurn
+
+_NO_ANSWER = re.compile(r"\s*(i (don['’]t|do not) know( yet)?\.?)?\s*", re.IGNORECASE)
 
 
 class Collab(Task[CollabOptions]):
@@ -150,7 +152,10 @@ class Collab(Task[CollabOptions]):
 
     async def _rescore(self, sample: Sample, solution: Solution, context: Context) -> Verdict:
         """The draft's verdict alone. It needs nothing that `load` reads, and leaves the stored rewards."""
-        return verdict_if_unanswered(solution.response) or await super().score(sample, solution, context)
+        # No grader is asked: a weak judge passes "I don't know" once it has solved the problem itself.
+        if _NO_ANSWER.fullmatch(solution.response):
+            return Verdict(False, reason="The user ended without an answer.")
+        return await super().score(sample, solution, context)
 
     def _method(self, sample: Sample) -> Method:
         return self.methods[str((sample.tags or {})["method"])]
