@@ -1,6 +1,12 @@
 """How scores become a figure with an interval. A task's declarations are stored with its run, as data."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
+
+from evalfleet.errors import BadInput
+
+_FORMULAS = ("bleu", "chrf", "f1", "macro_f1", "weighted_f1", "mcc")
+_BUILT_IN_FORMULAS = ("unread", "majority", r"pass@\d+")
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,10 @@ class Metric:
     higher_is_better: bool = True
     headline: bool = False
     """The run's one figure, in lists and comparisons. Default: accuracy, or else the first metric."""
+
+    def __post_init__(self) -> None:
+        if self.formula and not re.fullmatch("|".join([*_FORMULAS, *_BUILT_IN_FORMULAS]), self.formula):
+            raise BadInput(f"The formula of the metric {self.name} is none of {', '.join(_FORMULAS)}.")
 
     @property
     def source(self) -> str:

@@ -48,6 +48,10 @@ def advice(summary: dict[str, Any], rows: Rows, spec: RunSpec) -> Iterator[str]:
             f"In {count:,} of {replies} {ended} the reply before any answer. "
             f"Give other stop strings with --stop (or `--stop none`){chat}."
         )
+    for metric in spec.metrics if summary["n"] == spec.total else ():
+        for name in filter(None, (metric.source, metric.per, metric.trend_over, metric.across)):
+            if not (metric.computed or rows.has(name)):
+                yield f"The metric {metric.name} is made of {name!r}, and no score or column has that name."
     for role, usage in summary["usage"].items():
         if count := usage.get("cut_contexts"):
             yield f"The start of {count_of(count, 'context')} was cut off to fit the {role}'s length."

@@ -11,6 +11,7 @@ import numpy as np
 from evalfleet.analysis import corpus, stats
 from evalfleet.analysis.rows import Rows
 from evalfleet.analysis.stats import Array
+from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
 
 Kind = Literal["share", "count", "number"]
@@ -40,7 +41,13 @@ def observe(metric: Metric, rows: Rows) -> Observations:
     rows = rows.where(counted(metric, rows))
     groups = rows.split(metric.across).values() if metric.across else [rows]
     with np.errstate(all="ignore"):
-        parts = [part for group in groups if len(group) and len((part := _observe(metric, group)).values)]
+        try:
+            parts = [part for own in groups if len(own) and len((part := _observe(metric, own)).values)]
+        except (ValueError, TypeError, LookupError) as error:
+            raise BadInput(
+                f"The metric {metric.name} can't be made of {metric.source} ({error}). "
+                "Correct the task's `metrics`, and run it again: the stored answers are kept."
+            ) from None
         if len(parts) > 1:
             return _average(parts, metric.weighted)
     return parts[0] if parts else Observations(np.empty(0), rows.where([]), "share", np.empty(0))

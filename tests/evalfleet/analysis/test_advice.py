@@ -1,7 +1,9 @@
 import pytest
 
 from evalfleet import load_run
+from evalfleet.calls.usage import Usage
 from evalfleet.options.graders import RULES_VERSION
+from evalfleet.store.spec import Progress
 from tests.support.stored_runs import answer, answers, store_run
 
 STOPS = {"stop": ["Question"]}
@@ -39,6 +41,13 @@ def test_replies_that_a_stop_string_ended_before_any_answer(tmp_path, stop_strin
     summary = load_run(store_run(tmp_path, rows, sampling=sampling)).summary
     assert summary["stopped_unanswered"] == count
     assert ["--stop" in note and "--chat" in note for note in summary["notes"]] == [True] * bool(count)
+
+
+def test_what_a_model_computed_and_cut_and_what_its_server_did(evalfleet, tmp_path):
+    usage = Usage(asked_tokens=9000, computed_tokens=1500, cut_contexts=2, caveats=["It templates prompts."])
+    out = evalfleet("show", store_run(tmp_path, answers([1]), progress=Progress(usage={"model": usage}))).out
+    assert "Likelihood tokens computed: 1,500 of 9,000 asked for" in out
+    assert "Note: The start of 2 contexts was cut off" in out and "Note: It templates prompts." in out
 
 
 def test_older_rules_are_named(evalfleet, tmp_path):

@@ -76,6 +76,15 @@ def test_a_figure_that_is_not_finite_is_null(columns):
     assert estimate(PERPLEXITY, **columns).value is None
 
 
+def test_a_mistaken_declaration_is_named(tmp_path):
+    with pytest.raises(BadInput, match="is none of bleu, chrf"):
+        Metric("x", formula="rouge")
+    with pytest.raises(BadInput, match="The metric x can't be made of text"):
+        estimate(Metric("x", of="text"), text=["a"])
+    run = store_run(tmp_path, scored(ll=[-1.0]), scores=["ll"], metrics=[PERPLEXITY])
+    assert "is made of 'words', and no score or column" in load_run(run).summary["notes"][0]
+
+
 def test_an_average_across_subtasks():
     columns = {"x": [1.0, 1.0, 1.0, 0.0, 0.0, None], "subtask": list("aaaabc")}
     assert estimate(Metric("x", across="subtask"), **columns).value == pytest.approx(0.375)
