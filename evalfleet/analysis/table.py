@@ -110,8 +110,10 @@ def _column(task: str, runs: dict[str, StoredRun], wanted: str | None) -> dict[s
     fullest = max(runs, key=lambda model: summaries[model]["n"])
     metrics = measures.metrics_of(runs[fullest].spec)
     metric = metrics[wanted if wanted in metrics else summaries[fullest]["headline"]]
+    # Reading the questions takes most of the time, and equal hashes already say that they are the same.
+    questions = QUESTION if len({run.spec.data_hash for run in runs.values()}) > 1 else ()
     contenders = {
-        model: Contender.of(model, run, run.rows([*measures.columns(run.spec), *QUESTION]))
+        model: Contender.of(model, run, run.rows([*measures.columns(run.spec), *questions]))
         for model, run in runs.items()
     }
     is_share = not metric.computed and all(

@@ -76,7 +76,7 @@ def test_the_best_is_the_lowest_where_lower_is_better(tmp_path, question):
     for name, loss in {"a": 9, "b": 3}.items():
         rows = [answer(at, True, loss=loss + at % 2, input=question or name) for at in range(20)]
         metrics = [Metric("loss", higher_is_better=False, headline=True)]
-        store_run(tmp_path / name, rows, model=name, scores=["loss"], metrics=metrics)
+        store_run(tmp_path / name, rows, model=name, scores=["loss"], metrics=metrics, data_hash=name)
     assert [(cell.best, cell.tied) for cell in tabulate([tmp_path]).cells] == [(False, False), (True, False)]
     assert [cell.best for cell in tabulate([tmp_path], "accuracy").cells] == [True, True]
 
