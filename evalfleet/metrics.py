@@ -28,7 +28,7 @@ class Metric:
     exponential: bool = False
     """Gives e to the power of the scaled mean or ratio, as perplexity does."""
     formula: str | None = None
-    """Makes it a figure of the whole corpus, such as `bleu` or `macro_f1`: see docs/analysis.md."""
+    """Makes it a figure of the whole corpus, such as `bleu` or `macro_f1`: see docs/metrics.md."""
     trend_over: str | None = None
     """Makes it the change for each step of this column: the mean of each group's least-squares slope."""
     across: str | None = None

@@ -44,8 +44,11 @@ def _to_lm_eval(location: str, output: str | None) -> list[str]:
     runs = [run for run in open_runs([location]) if run.spec.task.startswith("lm-eval/")]
     if not runs:
         raise BadInput(f"{location} holds no run of an lm-eval/ task, and only those have lm-eval's form.")
-    family: Any = find_task("lm-eval")
+    written = []
     try:
-        return [str(path) for run in runs for path in family.export(run.folder.location, user_path(output))]
+        for run in runs:
+            task: Any = find_task(run.spec.task)
+            written += task.export(run.folder.location, user_path(output))
     except OSError as error:
         raise BadInput(f"Cannot write to {output} ({error.strerror}). Give another folder with -o.") from None
+    return [*map(str, written)]
