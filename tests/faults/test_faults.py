@@ -141,6 +141,7 @@ FAULTS = {
     "shard": partial(kill_process, "run_shard"),
     "model_replica": partial(kill_process, "evalfleet-model"),
     "judge_replica": partial(kill_process, "evalfleet-judge"),
+    "frozen_shard": partial(freeze_process, "run_shard"),
     "frozen_model_replica": partial(freeze_process, "evalfleet-model"),
     "frozen_judge_replica": partial(freeze_process, "evalfleet-judge"),
     "frozen_driver": freeze_driver,

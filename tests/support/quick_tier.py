@@ -5,7 +5,7 @@ import re
 
 _HEAVY_IMPORT = re.compile(
     r"^(from|import) (torch|transformers|vllm|lm_eval|mlflow|wandb|schemathesis"
-    r"|tests\.support\.(tiny_models|vllm_server|browser|fault_stage|service|s3_server))\b",
+    r"|tests\.support\.(tiny_models|vllm_server|browser|fault_stage|namespaces|service|s3_server))\b",
     re.MULTILINE,
 )
 _HEAVY_FIXTURES = {"ray_cluster", "slurm", "bare_env"}

@@ -50,8 +50,8 @@ def _declare(gpus, accelerator):
 
 
 class Node:
-    def __init__(self, arguments, env, log):
-        command = [sys.executable, "-m", "cluster.local_ray", "start", "--block", *arguments]
+    def __init__(self, arguments, env, log, prefix=()):
+        command = [*prefix, sys.executable, "-m", "cluster.local_ray", "start", "--block", *arguments]
         command += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
         command += ["--dashboard-agent-listen-port=0"]
         self.log = log
@@ -85,11 +85,11 @@ class Node:
 class RayCluster:
     """`env` is the environment in which a command joins it."""
 
-    def __init__(self, *, dashboard=True, env=None, head_gpus=0, head_accelerator=None):
+    def __init__(self, *, dashboard=True, env=None, head_gpus=0, head_accelerator=None, host="127.0.0.1"):
         # Not under pytest's tmp_path: Ray's socket paths have to be short.
         self.folder = Path(tempfile.mkdtemp(prefix="ef-"))
         port, dashboard_port = free_port(), free_port()
-        self.address = f"127.0.0.1:{port}"
+        self.address = f"{host}:{port}"
         self.dashboard_url = f"http://127.0.0.1:{dashboard_port}"
         self.env = {
             **os.environ,
@@ -128,9 +128,9 @@ class RayCluster:
     def __exit__(self, *_):
         self.close()
 
-    def _start(self, *arguments):
+    def _start(self, *arguments, prefix=()):
         env = {name: value for name, value in self.env.items() if name != "RAY_ADDRESS"}
-        node = Node(arguments, env, self.folder / f"node-{len(self.nodes)}.log")
+        node = Node(arguments, env, self.folder / f"node-{len(self.nodes)}.log", prefix)
         self.nodes.append(node)
         try:
             node.wait_until_started()
