@@ -31,23 +31,49 @@ def join(first: Layer, second: Layer) -> Layer:
     return Layer(*(torch.cat(pair, dim=-2) for pair in zip(first, second, strict=True)))
 
 
+class _Bias:
+    """What is added to the attention scores. It is worked out once for the layers that share a window."""
+
+    def __init__(self, sees: Tensor, distances: Tensor) -> None:
+        self._sees, self._distances = sees, distances
+        self._made: dict[tuple[int | None, int], Tensor] = {}
+
+    def get(self, window: int | None, like: Tensor, repeats: int = 1) -> Tensor:
+        if (window, repeats) not in self._made:
+            sees = self._sees & (self._distances < window) if window else self._sees
+            self._made[window, repeats] = (
+                torch.where(sees.to(like.device), 0.0, -torch.inf).to(like.dtype).repeat(repeats, 1)
+            )
+        return self._made[window, repeats]
+
+    def attend(self, query: Tensor, layer: Layer, scale: float, window: int | None) -> Tensor:
+        """For one sequence."""
+        # Query heads that share a key head become one, since CUDA has no fast kernel for groups with a mask.
+        heads = len(layer.keys)
+        grouped = query.reshape(1, heads, -1, query.shape[-1])
+        bias = self.get(window, query, query.shape[1] // heads)
+        mixed = scaled_dot_product_attention(grouped, layer.keys[None], layer.values[None], bias, scale=scale)
+        return mixed.reshape(*query.shape[:3], -1)
+
+
 class Prefill:
     """One forward pass over a stretch of one prompt. Afterwards `layers` covers the past and that stretch."""
 
-    def __init__(self, past: list[Layer]) -> None:
+    def __init__(self, past: list[Layer], count: int) -> None:
         self._past = past
+        positions = torch.arange((past[0].keys.shape[1] if past else 0) + count)
+        distances = positions[-count:, None] - positions
+        self._bias = _Bias(distances >= 0, distances)
         self.layers: list[Layer] = []
+        self.windows: list[int | None] = []
 
-    def attend(self, query: Tensor, new: Layer, scale: float) -> Tensor:
+    def attend(self, query: Tensor, new: Layer, scale: float, window: int | None) -> Tensor:
         layer = new.map(lambda tensor: tensor[0].contiguous())
         if self._past:
             layer = join(self._past[len(self.layers)], layer)
         self.layers.append(layer)
-        queries, keys = query.shape[-2], layer.keys.shape[-2]
-        causal = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
-        return scaled_dot_product_attention(
-            query, layer.keys[None], layer.values[None], causal, scale=scale, enable_gqa=True
-        )
+        self.windows.append(window)
+        return self._bias.attend(query, layer, scale, window)
 
 
 class Decode:
@@ -62,13 +88,14 @@ class Decode:
         device = rows[0].keys.device
         self._rows = torch.arange(len(own), device=device)
         self._own = torch.tensor(own, device=device)
-        unseen = [
-            torch.arange(max(shared), device=device) >= torch.tensor(shared, device=device)[:, None],
-            torch.arange(max(own) + 1, device=device) > self._own[:, None],
-        ]
-        self._bias = torch.where(torch.cat(unseen, dim=1), -torch.inf, 0.0)[:, None, None]
+        starts, lengths = torch.tensor(shared)[:, None], torch.tensor(own)[:, None]
+        in_trunk, in_row = torch.arange(max(shared)), torch.arange(max(own) + 1)
+        self._bias = _Bias(
+            torch.cat([in_trunk < starts, in_row <= lengths], dim=1),
+            torch.cat([starts + lengths - in_trunk, lengths - in_row], dim=1),
+        )
 
-    def attend(self, query: Tensor, new: Layer, scale: float) -> Tensor:
+    def attend(self, query: Tensor, new: Layer, scale: float, window: int | None) -> Tensor:
         trunk, rows = next(self._layers)
         count, heads = new.keys.shape[:2]
         for stored, added in zip(rows, new, strict=True):
@@ -76,7 +103,8 @@ class Decode:
         # Query heads that share a key head become one matrix: [rows, key heads, group, head size].
         grouped = (query * scale).reshape(count, heads, -1, query.shape[-1])
         scores = [torch.einsum("rhgd,htd->rhgt", grouped, trunk.keys), grouped @ rows.keys[:count].mT]
-        weights = (torch.cat(scores, dim=-1) + self._bias).softmax(dim=-1).to(query.dtype)
+        bias = self._bias.get(window, query)[:, None, None]
+        weights = (torch.cat(scores, dim=-1) + bias).softmax(dim=-1, dtype=torch.float32).to(query.dtype)
         on_trunk, on_own = weights.split([part.shape[-1] for part in scores], dim=-1)
         mixed = torch.einsum("rhgt,htd->rhgd", on_trunk, trunk.values) + on_own @ rows.values[:count]
         return mixed.reshape(count, query.shape[1], 1, -1)
@@ -88,29 +116,23 @@ class Branches:
     `sees` says which stored and new tokens each new one attends to, and `is_kept` which stay in the store.
     """
 
-    def __init__(self, store: list[Layer], sees: Tensor, is_kept: Tensor) -> None:
+    def __init__(self, store: list[Layer], sees: Tensor, positions: Tensor, is_kept: Tensor) -> None:
         self._store = store
-        self._sees = sees
-        self._bias: Tensor | None = None
+        self._count, self._length = sees.shape
+        self._bias = _Bias(sees, positions[-self._count :, None] - positions)
         self._depth = 0
         self._unmoved = int(is_kept.cumprod(0).sum())
-        self._moved = is_kept.nonzero()[self._unmoved :, 0].to(sees.device)
+        self._moved = is_kept.nonzero()[self._unmoved :, 0]
 
-    def attend(self, query: Tensor, new: Layer, scale: float) -> Tensor:
-        count, length = self._sees.shape
-        layer = self._next_layer(new, length)
+    def attend(self, query: Tensor, new: Layer, scale: float, window: int | None) -> Tensor:
+        layer = self._next_layer(new, self._length).map(lambda tensor: tensor[:, : self._length])
         for stored, added in zip(layer, new, strict=True):
-            stored[:, length - count : length] = added[0]
-        # Query heads that share a key head become one, since CUDA has no fast kernel for groups with a mask.
-        grouped = query.reshape(1, layer.keys.shape[0], -1, query.shape[-1])
-        if self._bias is None or len(self._bias) != grouped.shape[2]:
-            bias = torch.where(self._sees, 0.0, -torch.inf).to(query.dtype)
-            self._bias = bias.repeat(grouped.shape[2] // count, 1)
-        keys, values = layer.map(lambda tensor: tensor[None, :, :length])
-        mixed = scaled_dot_product_attention(grouped, keys, values, self._bias, scale=scale)
+            stored[:, -self._count :] = added[0]
+        mixed = self._bias.attend(query, layer, scale, window)
+        self._moved = self._moved.to(query.device)
         for stored in layer:
             stored[:, self._unmoved : self._unmoved + len(self._moved)] = stored[:, self._moved]
-        return mixed.reshape(*query.shape[:3], -1)
+        return mixed
 
     def _next_layer(self, new: Layer, length: int) -> Layer:
         depth, self._depth = self._depth, self._depth + 1
@@ -154,11 +176,12 @@ def next_logits(model: Any, step: _Step, tokens: list[list[int]], starts: list[i
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **settings: Any
 ) -> tuple[Tensor, None]:
-    for feature in ("sliding_window", "softcap", "s_aux", "position_bias"):
+    for feature in ("softcap", "s_aux", "position_bias"):
         if settings.get(feature) is not None:
             raise NotImplementedError(feature)
     scale = settings.get("scaling") or query.shape[-1] ** -0.5
-    return _current.get().attend(query, Layer(key, value), scale).transpose(1, 2).contiguous(), None
+    mixed = _current.get().attend(query, Layer(key, value), scale, settings.get("sliding_window"))
+    return mixed.transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(NAME, _attention)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from transformers import DynamicCache, DynamicLayer
+from transformers.cache_utils import DynamicSlidingWindowLayer
 
 from deployments.engines.hf import attention
 from deployments.engines.hf.attention import Decode, Layer, Prefill, join, next_logits, span
@@ -110,8 +111,9 @@ class Batch:
         for start in range(sequence.cached_tokens, len(tokens), _PREFILL_TOKENS):
             if sequence.outcome.done():
                 return None
-            step = Prefill(layers)
-            logits = next_logits(self._model, step, [tokens[start : start + _PREFILL_TOKENS]], [start])
+            stretch = tokens[start : start + _PREFILL_TOKENS]
+            step = Prefill(layers, len(stretch))
+            logits = next_logits(self._model, step, [stretch], [start])
             layers = step.layers
         sequence.extend(logits[0])
         return _Prefix(tokens, layers)
@@ -178,30 +180,33 @@ def take_over_attention(model: Any) -> int | None:
     """
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     # These two change every position's encoding with the length of the longest row.
-    if rope.get("rope_type") in ("dynamic", "longrope"):
+    if any(f"'{kind}'" in str(rope) for kind in ("dynamic", "longrope")):
         return None
     tokens = [11, 12, 13, 14, 15, 16]
     expected = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=True)
     cache: Any = getattr(expected, "past_key_values", None)
-    if type(cache) is not DynamicCache or any(type(layer) is not DynamicLayer for layer in cache.layers):
+    kinds = {DynamicLayer, DynamicSlidingWindowLayer}
+    if type(cache) is not DynamicCache or not kinds.issuperset(map(type, cache.layers)):
         return None
+    windows = [getattr(layer, "sliding_window", None) for layer in cache.layers]
     original = model.config._attn_implementation
     try:
         model.set_attn_implementation(attention.NAME)
-        logits, layers = _probe(model, tokens)
+        logits, prefill = _probe(model, tokens)
         wanted = expected.logits[0, -1].float().cpu()
         tolerance = max(1e-3, 8 * torch.finfo(model.dtype).eps)
-        if (logits - wanted).norm() <= tolerance * wanted.norm():
-            return int(sum(tensor[:, 0].nbytes for layer in layers for tensor in layer))
+        # A window that a model keeps only in its own mask is too long for these few tokens to show.
+        if prefill.windows == windows and (logits - wanted).norm() <= tolerance * wanted.norm():
+            return int(sum(tensor[:, 0].nbytes for layer in prefill.layers for tensor in layer))
     except Exception:  # Models differ in more ways than can be listed, and the plain path suits them all.
         pass
     model.set_attn_implementation(original)
     return None
 
 
-def _probe(model: Any, tokens: list[int]) -> tuple[torch.Tensor, list[Layer]]:
+def _probe(model: Any, tokens: list[int]) -> tuple[torch.Tensor, Prefill]:
     """The logits after `tokens`, by way of a prefill, a trunk and a row."""
-    prefill = Prefill([])
+    prefill = Prefill([], len(tokens) - 1)
     next_logits(model, prefill, [tokens[:-1]], [0])
     shared, own = 2, len(tokens) - 3
     # One slot longer than its tokens, for the one that the step stores.
@@ -209,4 +214,4 @@ def _probe(model: Any, tokens: list[int]) -> tuple[torch.Tensor, list[Layer]]:
         layer.map(lambda t: torch.cat([t[:, shared:], t[:, :1]], dim=1)[None]) for layer in prefill.layers
     ]
     step = Decode(prefill.layers, rows, [shared], [own])
-    return next_logits(model, step, [tokens[-1:]], [shared + own])[0], prefill.layers
+    return next_logits(model, step, [tokens[-1:]], [shared + own])[0], prefill

@@ -226,9 +226,7 @@ def _runners(choice: OnCluster, model: Any) -> tuple[Batch | OneByOne, TreeScore
     with torch.inference_mode():
         token_bytes = take_over_attention(model)
     if token_bytes is None:
-        logger.warning(
-            "%s does not use plain full attention, so it answers one request at a time", choice.name
-        )
+        logger.warning("%s does not use plain attention, so it answers one request at a time", choice.name)
         return OneByOne(model), PlainScorer(model)
     cache_bytes = choice.engine_args.get("kv_cache_memory_bytes") or _cache_bytes(choice, model)
     max_rows = choice.engine_args.get("max_num_seqs", _MAX_ROWS)

@@ -1,4 +1,4 @@
-"""The transformers engine's plain path, for models with sliding windows, recurrent state or custom code."""
+"""The transformers engine's plain path, for models with recurrent state, unusual attention or custom code."""
 
 import inspect
 from collections import defaultdict, deque

@@ -86,7 +86,7 @@ class TreeScorer:
         self._tree = _Tree(self._branch, questions)
         self._read = self._tree.known
         self._stored = torch.arange(self._read)
-        self._ends = torch.tensor(self._tree.ends)
+        self._ends, self._positions = torch.tensor([self._tree.ends, self._tree.positions])
 
     def step(self) -> None:
         """One forward pass."""
@@ -119,7 +119,7 @@ class TreeScorer:
         is_ancestor = (nodes <= new[:, None]) & (new[:, None] < self._ends[nodes])
         is_kept = self._ends[nodes] > end
         scored = [node for node in range(start, end) if node in tree.wanted]
-        step = Branches(self._store, is_ancestor.to(self._model.device), is_kept)
+        step = Branches(self._store, is_ancestor, self._positions[nodes], is_kept)
         tokens, positions = tree.tokens[start:end], tree.positions[start:end]
         logits = logits_at(self._model, step, [tokens], [positions], [node - start for node in scored])[0]
         self._read, self._stored = end, nodes[is_kept]

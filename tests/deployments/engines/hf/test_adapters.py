@@ -17,9 +17,7 @@ from tests.support.tiny_models import (
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")
 
 
-@pytest.mark.parametrize(
-    ("model_type", "settings"), [("llama", {}), ("gpt2", {}), ("mistral", {"sliding_window": 8})]
-)
+@pytest.mark.parametrize(("model_type", "settings"), [("llama", {}), ("gpt2", {}), ("bloom", {})])
 async def test_adapters_score_as_merged_models_do(tmp_path, model_type, settings):
     base = save_tiny_model(tmp_path / "base", model_type, **settings)
     async with running(base) as engine:

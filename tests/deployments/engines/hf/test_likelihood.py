@@ -66,6 +66,7 @@ async def test_shots_and_contexts_are_computed_once(tiny, at_once):
         ("qwen3", {}),
         ("granite", {"logits_scaling": 3.0}),
         ("mistral", {"sliding_window": 8}),
+        ("gemma3_text", {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}),
         ("gemma2", {"sliding_window": 8}),
         ("bloom", {}),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}),
