@@ -20,7 +20,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
-      ImageId: &image ami-EDIT  # EDIT: an Ubuntu 24.04 image with NVIDIA's driver, in that region.
+      ImageId: &image ami-EDIT  # EDIT: an Ubuntu 24.04 image with NVIDIA's driver 580 or later, in that region.
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   a100:
@@ -44,8 +44,6 @@ file_mounts:
   ~/evalfleet-source/evalfleet: evalfleet
   ~/evalfleet-source/judge: judge
   ~/evalfleet-source/tasks: tasks
-  # For gated models:
-  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
 rsync_exclude: [__pycache__]
 
 # A worker that starts next week gets the same versions as the head.
@@ -54,20 +52,28 @@ cluster_synced_files: [~/evalfleet-versions.txt]
 setup_commands:
   - echo 'export EVALFLEET_RESULTS_DIR=s3://EDIT/evalfleet' > ~/evalfleet.sh  # EDIT: your bucket.
   - echo 'export PATH=~/evalfleet-env/bin:$PATH' >> ~/evalfleet.sh
+  # For your own shells. Each command below reads the file itself, since not every shell reads .bashrc.
   - grep -q evalfleet.sh ~/.bashrc || echo 'source ~/evalfleet.sh' >> ~/.bashrc
-  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv python3-dev
+  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y bubblewrap python3-venv python3-dev
   - python3 -m venv ~/evalfleet-env
 
 head_setup_commands:
-  - pip install boto3 "$HOME/evalfleet-source[vllm]"
-  - pip freeze --exclude evalfleet > ~/evalfleet-versions.txt
+  - source ~/evalfleet.sh; pip install boto3 "$HOME/evalfleet-source[vllm,lm-eval]"
+  - source ~/evalfleet.sh; pip freeze --exclude evalfleet > ~/evalfleet-versions.txt
 
 worker_setup_commands:
-  - pip install --constraint ~/evalfleet-versions.txt "$HOME/evalfleet-source[vllm]"
+  - source ~/evalfleet.sh; pip install --constraint ~/evalfleet-versions.txt "$HOME/evalfleet-source[vllm,lm-eval]"
 
-# This is `ray start` without its usage reports.
+# The first line ends the Ray that an earlier `ray up` started, and no other: its processes carry that variable.
+# The second is `ray start` without its usage reports.
 head_start_ray_commands:
-  - ulimit -n 65536; python -m cluster.local_ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+  - &end_earlier source ~/evalfleet.sh; python -m deployments.reaper EVALFLEET_RAY_UP < /dev/null
+  - >-
+    source ~/evalfleet.sh; ulimit -n 65536; EVALFLEET_RAY_UP=1 SPT_NOENV=1
+    python -m cluster.local_ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
-  - ulimit -n 65536; python -m cluster.local_ray start --address=$RAY_HEAD_IP:6379
+  - *end_earlier
+  - >-
+    source ~/evalfleet.sh; ulimit -n 65536; EVALFLEET_RAY_UP=1 SPT_NOENV=1
+    python -m cluster.local_ray start --address=$RAY_HEAD_IP:6379

@@ -47,7 +47,7 @@ def _check_task_flags(command: list[str]) -> None:
             pass
         case _:
             return
-    if name in registered_tasks():
+    if name.partition("/")[0] in registered_tasks():
         parse_flags(find_task(name).options_class, flags, f"evalfleet run {name}", None)
 
 

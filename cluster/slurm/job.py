@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from dotenv import dotenv_values, find_dotenv
@@ -17,7 +17,7 @@ from cluster.cli import EXIT_BAD_INPUT, EXIT_INCOMPLETE
 from cluster.local_ray import NO_TELEMETRY
 from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm import allocation
-from cluster.slurm.ray_node import network_settings, ray_node
+from cluster.slurm.ray_node import JobFailed, network_settings, ray_node
 from cluster.slurm.workers import ray_workers
 from cluster.terminal.console import say
 from evalfleet.errors import BadInput, Halt
@@ -43,8 +43,9 @@ class _Signals:
 def main(command: Sequence[str], max_requeues: int) -> int:
     signals = _Signals()
     try:
-        with ExitStack() as cluster:
-            status = _run(command, _start_ray(cluster, signals), signals)
+        with suppress(JobFailed), ExitStack() as cluster:
+            if status := _run(command, _start_ray(cluster, signals), signals):
+                raise JobFailed
     except (BadInput, Halt) as error:
         say(f"error: {error}")
         status = EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_INCOMPLETE

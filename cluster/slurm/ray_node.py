@@ -1,6 +1,7 @@
 """Ray on one node of the job. Other jobs may share the node, so no port and no folder is fixed."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from cluster.local_ray import LOOPBACK
 from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import cpus_here, gpus_here
+from cluster.terminal.console import say
 from evalfleet.errors import Halt
 
 _START_WITHIN_S = 600
@@ -26,11 +28,15 @@ def network_settings(ip: str) -> Mapping[str, str]:
     return LOOPBACK if ip.startswith("127.") else {}
 
 
+class JobFailed(Exception):
+    """Passes through every node's `ray_node`, which then keeps its logs."""
+
+
 @contextmanager
 def ray_node(
     env: Mapping[str, str], ip: str, head: str | None, is_cancelled: Callable[[], bool]
 ) -> Iterator[str]:
-    """Joins `head`, or is the head if that is None. Yields the head's address."""
+    """Joins `head`, or is the head if that is None. Yields the head's address. A failure keeps the logs."""
     with tempfile.TemporaryDirectory(prefix="ef-", dir=_short_temp_dir(), ignore_cleanup_errors=True) as name:
         folder = Path(name)
         client_port, dashboard_port = _free_ports(2)
@@ -55,8 +61,25 @@ def ray_node(
             )
         try:
             yield _wait_for_address(process, folder, is_cancelled)
+        except Exception:
+            if not is_cancelled():
+                _keep_logs(folder)
+            raise
         finally:
             end_tree(process, _STOP_WITHIN_S)
+
+
+def _keep_logs(folder: Path) -> None:
+    """Beside the batch script. They hold what the replicas printed, and the node's own disk is soon wiped."""
+    kept = Path(f"evalfleet-{os.environ['SLURM_JOB_ID']}-ray", os.environ["SLURMD_NODENAME"]).absolute()
+    try:
+        kept.parent.mkdir(mode=0o700, exist_ok=True)
+        kept.mkdir(exist_ok=True)
+        for log in filter(Path.is_file, [folder / "start.log", *folder.glob("session_2*/logs/**/*")]):
+            shutil.copy(log, kept)
+        say(f"Ray's logs are kept in {kept}")
+    except OSError as error:
+        say(f"Cannot keep Ray's logs in {kept}: {error.strerror}")
 
 
 def _wait_for_address(

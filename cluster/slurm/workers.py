@@ -1,7 +1,7 @@
 """Ray on the job's other nodes: one `srun` step, each task of which runs this module.
 
-A task says on its standard output that it has joined, and leaves when its standard input ends. A signal
-to `srun` would kill the tasks before they could clean up.
+A task says on its standard output that it has joined, and leaves when its standard input ends, after
+a word there if the job failed. A signal to `srun` would kill the tasks before they could clean up.
 """
 
 import os
@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 
 from cluster.runtime.processes import POLL_EVERY_S, end_tree
 from cluster.slurm.allocation import own_ip_towards
-from cluster.slurm.ray_node import ray_node
+from cluster.slurm.ray_node import JobFailed, ray_node
 from cluster.terminal.console import say
 from evalfleet.errors import Halt
 
@@ -35,6 +35,7 @@ def ray_workers(
     step = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     joined: list[bytes] = []
     threading.Thread(target=_listen, args=(step, joined), daemon=True).start()
+    last_word = b""
     try:
         while len(joined) < len(nodes):
             if is_cancelled():
@@ -43,9 +44,13 @@ def ray_workers(
                 raise Halt(f"Ray started on only {len(joined)} of the {len(nodes)} other nodes. See above.")
             time.sleep(POLL_EVERY_S)
         yield
+    except Exception:
+        last_word = b"" if is_cancelled() else b"failed\n"
+        raise
     finally:
         assert step.stdin
-        step.stdin.close()
+        with suppress(BrokenPipeError), step.stdin:
+            step.stdin.write(last_word)
         with suppress(subprocess.TimeoutExpired):
             step.wait(_LEAVE_WITHIN_S)
         end_tree(step, 1)
@@ -60,12 +65,10 @@ def _listen(step: subprocess.Popen[bytes], joined: list[bytes]) -> None:
 def _serve(head: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     ip = own_ip_towards(head.rpartition(":")[0])
-    try:
-        with ray_node(os.environ, ip, head, is_cancelled=lambda: False):
-            print(_JOINED, flush=True)
-            sys.stdin.read()
-    except KeyboardInterrupt:
-        pass
+    with suppress(KeyboardInterrupt, JobFailed), ray_node(os.environ, ip, head, is_cancelled=lambda: False):
+        print(_JOINED, flush=True)
+        if sys.stdin.read():
+            raise JobFailed
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
-"""ray_cluster.yaml against Ray's own schema and scheduler. Nothing here starts Ray or contacts a cloud."""
+"""ray_cluster.yaml against Ray's own schema and scheduler. Nothing here contacts a cloud."""
 
 import json
+import os
 import subprocess
+import sys
+import tempfile
 import tomllib
+import uuid
 from importlib.resources import files
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -19,7 +24,7 @@ from deployments.models.placement import place
 from deployments.nodes import ACCELERATOR_LABEL, possible_nodes
 from evalfleet.errors import BadInput
 from evalfleet.options import EngineOptions
-from tests.support.ray_cluster import REPOSITORY
+from tests.support.ray_cluster import REPOSITORY, free_port
 
 
 @pytest.fixture
@@ -48,6 +53,36 @@ def test_its_commands_are_bash_and_leave_none_of_rays_defaults_in(config):
     subprocess.run(["bash", "-n"], input=commands, text=True, check=True)
     assert "ray stop" not in commands and "0.0.0.0" not in commands and "ray-wheels" not in commands
     assert "EVALFLEET_RESULTS_DIR=s3://" in commands
+
+
+JOBS_RESULTS_DIR = """
+import os, ray
+ray.init("auto", log_to_driver=False)
+print(ray.get(ray.remote(lambda: os.environ.get("EVALFLEET_RESULTS_DIR")).remote()))
+"""
+
+
+@pytest.mark.exhaustive
+def test_its_head_starts_a_second_time_and_sends_results_to_the_bucket(config):
+    """In shells that read no .bashrc, on a free port, and with no autoscaler."""
+    mark = f"MARK_{uuid.uuid4().hex}"
+    local = f"--port={free_port()} --include-dashboard=false --num-cpus=1 --object-store-memory=100000000"
+    local += f" --min-worker-port=0 --max-worker-port=0 --ray-client-server-port={free_port()}"
+    end, start = (
+        line.replace("EVALFLEET_RAY_UP", mark).replace("--port=6379", local).partition("--autoscaling")[0]
+        for line in config["head_start_ray_commands"]
+    )
+    with tempfile.TemporaryDirectory(prefix="ef-") as home:
+        Path(home, "evalfleet-env").symlink_to(sys.prefix)
+        env = os.environ | {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(REPOSITORY)}
+        del env["EVALFLEET_RESULTS_DIR"]
+        try:
+            for line in [*config["setup_commands"][:2], end, start, end, start]:
+                subprocess.run(["bash", "-c", line], env=env, check=True)
+            seen = subprocess.check_output([sys.executable, "-c", JOBS_RESULTS_DIR], env=env, text=True)
+        finally:
+            subprocess.run(["bash", "-c", end], env=env, check=True)
+    assert seen == "s3://EDIT/evalfleet\n"
 
 
 def test_it_copies_all_that_an_install_needs(config):

@@ -22,6 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 @ray.remote(num_gpus=1)
 def environment():
+    print("what went wrong", flush=True)
     return dict(os.environ)
 
 context = ray.init()
@@ -106,6 +107,7 @@ def test_at_its_time_limit_a_job_flushes_and_is_requeued_and_resumes(slurm, unde
     asked = Counter(int(question_in(body).split()[2]) for body in server.requests)
     assert [asked[index] for index in range(60)] == [1] * 25 + [2] * 35
     log = (tmp_path / f"evalfleet-{job_id}.log").read_text()
+    assert not list(tmp_path.glob("evalfleet-*-ray"))
     assert "attempt 1" in log and "attempt 2" in log and "Accuracy: 0.750" in log
     assert "Traceback" not in log, log
 
@@ -132,5 +134,9 @@ def test_ray_gets_the_allocation_and_the_settings_on_every_node(slurm, tmp_path)
     assert report["driver"]["OPENAI_API_KEY"] == "sk-secret"
     assert report["driver"]["RAY_AUTH_TOKEN"] != slurm.env["RAY_AUTH_TOKEN"]
     assert "secret" not in log + (tmp_path / f"evalfleet-{job_id}.sbatch").read_text()
+    for node in ("n1", "n2"):
+        kept = b"".join(path.read_bytes() for path in (tmp_path / f"evalfleet-{job_id}-ray" / node).iterdir())
+        assert b"what went wrong" in kept and b"hf-secret" not in kept
+        assert report["driver"]["RAY_AUTH_TOKEN"].encode() not in kept
     assert len(set(report["folders"])) == 2 and not any(Path(each).exists() for each in report["folders"])
     assert processes_of(slurm, job_id) == []
