@@ -17,6 +17,8 @@ from evalfleet.system.text import printable
 # Each is a module of cluster.commands, imported only when it is asked for.
 COMMANDS = {
     "run": "Run or resume a task",
+    "sweep": "Run or resume every task on every model",
+    "tasks": "Search the tasks, ours and lm-eval's",
     "fetch": "Download a dataset for nodes with no internet",
     "grade": "Grade outputs that were made elsewhere",
     "show": "Print a run's summary, or its wrong, failed or cut-off samples",

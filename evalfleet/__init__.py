@@ -4,10 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cluster.run.library import run, sweep
+    from evalfleet.analysis.compare import Comparison
+    from evalfleet.analysis.compare import compare_runs as compare
     from evalfleet.analysis.runs import load_run
+    from evalfleet.analysis.table import Table
     from evalfleet.data.benchmarks import has_local_split, load_split
     from evalfleet.data.files import Row, read_rows
-    from evalfleet.errors import BadInput
+    from evalfleet.errors import BadInput, Halt
     from evalfleet.grading import Answer, Grader, Verdict
     from evalfleet.likelihood import Likelihood
     from evalfleet.memory import Memory, Reward
@@ -23,10 +27,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "BadInput",
+    "Comparison",
     "Context",
     "Execution",
     "Generation",
     "Grader",
+    "Halt",
     "Likelihood",
     "Memory",
     "Message",
@@ -42,15 +48,19 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Solution",
+    "Table",
     "Task",
     "ToolCall",
     "ToolMessage",
     "Verdict",
+    "compare",
     "has_local_split",
     "load_run",
     "load_split",
     "read_rows",
+    "run",
     "solve_with_tools",
+    "sweep",
 ]
 
 # Searched in this order on first use, lightest first: every worker imports this package.
@@ -67,11 +77,15 @@ _MODULES = (
         "task",
         "tools",
     ),
-    *("data.files", "data.benchmarks", "analysis.runs"),
+    *("data.files", "data.benchmarks", "analysis.runs", "analysis.compare", "analysis.table"),
 )
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("run", "sweep"):
+        return getattr(import_module("cluster.run.library"), name)
+    if name == "compare":
+        return import_module("evalfleet.analysis.compare").compare_runs
     if name in __all__:
         for module in _MODULES:
             if found := getattr(import_module(f"evalfleet.{module}"), name, None):

@@ -5,6 +5,7 @@ from typing import Annotated
 from cluster.run.rescoring import plan_rescoring
 from cluster.terminal.flags import parse_flags
 from cluster.terminal.following import follow_run
+from cluster.terminal.run_names import locate
 from evalfleet.analysis.runs import StoredRun
 from evalfleet.options import GraderOptions, Name
 from evalfleet.options.marks import Mark
@@ -24,6 +25,8 @@ class Arguments(GraderOptions):
 def main(argv: list[str]) -> int:
     about = "Grade a run's generations again, without calling its model."
     arguments = parse_flags(Arguments, argv, "evalfleet rescore", about)
-    plan = plan_rescoring(StoredRun.open(arguments.run), arguments, arguments.output_dir, arguments.task)
+    plan = plan_rescoring(
+        StoredRun.open(locate(arguments.run)), arguments, arguments.output_dir, arguments.task
+    )
     follow_run(plan, ["evalfleet", "rescore", *argv])
     return 0

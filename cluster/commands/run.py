@@ -2,11 +2,30 @@
 
 import inspect
 
-from cluster.run.plan import make_plan
+from cluster.run.plan import make_plan, plan_against
+from cluster.run.preflight import check_models
+from cluster.run.results_location import place_of
+from cluster.run.tracking import export_or_say
 from cluster.runtime.loading import find_task, registered_tasks
-from cluster.terminal.flags import parse_flags
+from cluster.terminal.flags import given_flags
 from cluster.terminal.following import as_typed, follow_run
+from cluster.terminal.preview_text import render_preview
+from cluster.terminal.run_names import locate
+from evalfleet.analysis.trackers import Tracker, require
 from evalfleet.errors import BadInput
+from evalfleet.options import Name, Settings
+from evalfleet.options.validation import validated
+
+
+class Manner(Settings):
+    """How to run it"""
+
+    against: Name | None = None
+    """Stop as soon as it is decided whether this run is better or worse than that one."""
+    export: Tracker | None = None
+    """Send the run to this tracker when it ends."""
+    dry_run: bool = False
+    """Print the samples' number, a prompt and the most that outside APIs could cost, and run nothing."""
 
 
 def main(argv: list[str]) -> int:
@@ -19,6 +38,19 @@ def main(argv: list[str]) -> int:
     name, *flags = argv
     task_class = find_task(name)
     about = inspect.cleandoc(task_class.__doc__ or "")
-    options = parse_flags(task_class.options_class, flags, f"evalfleet run {name}", about)
-    follow_run(make_plan(task_class(options)), as_typed("run", argv))
+    model = task_class.options_class
+    given = given_flags(model, flags, f"evalfleet run {name}", about, also=Manner)
+    manner = validated(Manner, {name: given.pop(name) for name in given.keys() - model.model_fields.keys()})
+    if manner.export:
+        require(manner.export)
+    plan = make_plan(task_class(validated(model, given)))
+    if manner.against:
+        plan = plan_against(plan, locate(manner.against))
+    if manner.dry_run:
+        check_models(plan)
+        print(render_preview({place_of(plan)[0].location: plan}))
+        return 0
+    location = follow_run(plan, as_typed("run", argv))
+    if manner.export:
+        export_or_say(location, manner.export)
     return 0

@@ -1,7 +1,7 @@
 """One run, from its plan to its summary."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cluster.run import preflight, roles
+from cluster.run.closing import Outcome, close_run
 from cluster.run.holdings import in_thread
 from cluster.run.plan import Plan
 from cluster.run.results_location import place_of
@@ -20,7 +21,7 @@ from cluster.sharding.messages import Briefing, ModelNeeded
 from cluster.sharding.recorder import Recorder
 from cluster.sharding.shard import serve_driver
 from cluster.sharding.slots import Capacity
-from evalfleet.analysis.summary import summarize
+from evalfleet.calls.ledger import Ledger
 from evalfleet.calls.serving import Connector
 from evalfleet.errors import BadInput, Halt
 from evalfleet.store.schema import schema_with
@@ -40,26 +41,36 @@ _LOCAL_SLOTS = 256
 
 
 @dataclass(frozen=True)
-class Outcome:
-    location: str
-    summary: dict[str, Any] | None
-    """None if the run could not be opened, or the store failed."""
-    cause: Halt | BadInput | None
+class Share:
+    """What a sweep's runs have in common."""
+
+    crew: Hashable
+    """Runs that give the same one share `in_flight` slots."""
+    in_flight: int
+    budget: Ledger | None = None
+    keep_warm: bool = True
 
 
 class Run:
     """Executes on a thread of its own. Any thread may read `progress`, call `stop` and wait for `outcome`."""
 
-    def __init__(self, plan: Plan, session: "Session", turn: int) -> None:
+    def __init__(self, plan: Plan, session: "Session", turn: int, share: Share | None) -> None:
         self.plan = plan
         self.progress: Progress | None = None
         """None until its samples are being dealt out."""
         self._session = session
         self._turn = turn
         self._id = uuid.uuid4().hex
+        self._share = share or Share(self._id, plan.task.options.in_flight())
+        self._say = say if share is None else lambda _: None
+        self._backlog: Backlog | None = None
         self._stopped: Future[Halt] = Future()
         self._folder, self._source = place_of(plan)
         self.outcome = in_thread(self._execute)
+
+    def undealt(self) -> int:
+        """Samples that no shard has been given yet."""
+        return self.plan.spec.total if self._backlog is None else len(self._backlog)
 
     def stop(self, cause: Halt) -> None:
         with suppress(InvalidStateError):
@@ -76,30 +87,43 @@ class Run:
 
     def _attempt(self, *, with_models: bool) -> Outcome:
         """Stored generations are graded without the models that made them, unless `score` calls one."""
-        plan, spec = self.plan, self.plan.spec
-        with (
-            hold_run(self._folder, spec, schema_with(plan.columns), say, plan.grows_from) as writer,
-            ExitStack() as held,
-        ):
-            recorder = Recorder(writer, plan.task.options.max_cost, self._session.metrics(spec.task))
+        plan, schema = self.plan, schema_with(self.plan.columns)
+        with hold_run(self._folder, plan.spec, schema, say, plan.grows_from) as writer, ExitStack() as held:
+            metrics = self._session.metrics(plan.spec.task)
+            recorder = Recorder(writer, plan.task.options.max_cost, metrics, self._share.budget)
             self._stopped.add_done_callback(lambda _: recorder.hurry())
             if "judge" in plan.roles and writer.outdating:
                 self._try_judge(writer, recorder, held)
-            writer.prepare(self._source)
-            for note in spec.notes:
-                self._session.say_once(f"Note: {note}")
-            backlog = Backlog(plan.samples, spec.repeats, writer, generate=plan.source is None)
-            stored = len(writer.finished) + backlog.to_grade
-            already = f", {stored} already stored" if stored else ""
-            say(f"{spec.total} samples{already}, in {self._folder.location}")
+            backlog = self._backlog = self._open(writer, recorder)
+            cause = None
             try:
-                with_models = with_models or backlog.to_generate > 0
-                cause = self._work(backlog, recorder, held, with_models) if backlog else None
+                if backlog and not recorder.has_enough:
+                    if with_models := with_models or backlog.to_generate > 0:
+                        self._check_models(writer)
+                    cause = self._work(backlog, recorder, held, with_models)
             except (Halt, BadInput) as error:
                 cause = error
             if isinstance(cause, ModelNeeded):
                 raise BadInput(str(cause)) if plan.source else cause
-            return self._close(writer, recorder, cause)
+            return close_run(plan, writer, recorder, cause)
+
+    def _open(self, writer: RunWriter, recorder: Recorder) -> Backlog:
+        plan, spec = self.plan, self.plan.spec
+        writer.prepare(self._source)
+        for note in spec.notes:
+            self._session.say_once(f"Note: {note}")
+        backlog = Backlog(plan.order or plan.samples, spec.repeats, writer, generate=plan.source is None)
+        stored = len(writer.finished) + backlog.to_grade
+        already = f", {stored} already stored" if stored else ""
+        self._say(f"{spec.total} samples{already}, in {self._folder.location}")
+        if plan.against:
+            recorder.stop_when(plan.against.add)
+        return backlog
+
+    def _check_models(self, writer: RunWriter) -> None:
+        if note := self._wait(in_thread(partial(preflight.check_models, self.plan))):
+            self._session.say_once(f"Note: {note}")
+            writer.write_spec(writer.spec.model_copy(update={"notes": [*writer.spec.notes, note]}))
 
     def _try_judge(self, writer: RunWriter, recorder: Recorder, held: ExitStack) -> None:
         try:
@@ -115,8 +139,6 @@ class Run:
     ) -> Halt | BadInput | None:
         plan, task = self.plan, self.plan.task
         needed = {name: role for name, role in plan.roles.items() if with_models or name == "judge"}
-        if with_models:
-            self._wait(in_thread(partial(preflight.check_models, plan)))
         absent = [name for name in plan.spec.models if name not in needed]
         if not needed and type(task).score is Task.score:
             # Rules alone need no cluster.
@@ -134,7 +156,7 @@ class Run:
         orders = pickled(Briefing(task, connectors, absent, plan.grading, self._turn))
         is_local = any(map(roles.is_on_loopback, needed.values()))
         crew = self._wait(
-            held.enter_context(self._session.crew(self._id, task.options.in_flight(), is_local))
+            held.enter_context(self._session.crew(self._share.crew, self._share.in_flight, is_local))
         )
         exporting = self._session.on_loop(recorder.metrics.keep_exporting(plan.spec.task))
         held.callback(exporting.cancel)
@@ -153,7 +175,7 @@ class Run:
         preflight.check_gpus(needed)
         # A judge that a sweep's runs share comes first, or the models under test could take its GPUs.
         return {
-            name: self._wait(held.enter_context(self._session.model(role, self._id)))
+            name: self._wait(held.enter_context(self._session.model(role, self._id, self._share.keep_warm)))
             for name, role in sorted(needed.items(), key=lambda pair: pair[0] == "model")
         }
 
@@ -174,26 +196,3 @@ class Run:
         if not future.done():
             raise self._stopped.result()
         return future.result()
-
-    def _close(self, writer: RunWriter, recorder: Recorder, cause: Halt | BadInput | None) -> Outcome:
-        progress, location = recorder.progress, self._folder.location
-        whole = progress.ok + progress.ungraded - recorder.failed_verdicts == writer.spec.total
-        if not (cause or whole or recorder.failed_verdicts) and self.plan.source:
-            cause = Halt(f"{self.plan.source.location} is incomplete. Resume it, then rescore it again.")
-        cause = None if whole and recorder.has_stored_everything else cause or recorder.why_incomplete()
-        progress.cause = str(cause) if cause else None
-        try:
-            if (spec := self.plan.after_running(writer.spec)) != writer.spec:
-                writer.write_spec(spec)
-            writer.write_progress(progress)
-            # Compacting a large run takes longer than a stopped one has.
-            if not recorder.is_hurried:
-                writer.tidy()
-                if figures := self.plan.task._figures(writer.scored_rows()):
-                    progress.figures = figures
-                    writer.write_progress(progress)
-            summary = summarize(self._folder, writer.spec, progress, "incomplete" if cause else "complete")
-            writer.write_summary(summary)
-        except (OSError, Halt) as error:
-            return Outcome(location, None, cause or Halt(f"Cannot write to {location}: {error}"))
-        return Outcome(location, summary, cause)

@@ -1,15 +1,16 @@
 """Everything about a run that can be known, and found wrong, before Ray starts."""
 
 import json
+import os
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cluster.run import fingerprint, roles
 from cluster.run.grading import choose_grading
@@ -29,6 +30,9 @@ from evalfleet.system.digests import digest
 from evalfleet.task import Sample, Task
 from judge.assembly import Grading
 
+if TYPE_CHECKING:
+    from evalfleet.analysis.sequential import Against
+
 _RECORDED_PACKAGES = ("ray", "pyarrow", "vllm", "transformers", "torch", "math-verify", "openai")
 
 
@@ -42,6 +46,9 @@ class Plan:
     spec: RunSpec
     source: Folder | None = None
     """The run to rescore. Nothing is generated then."""
+    order: list[Sample] | None = None
+    """In which to ask the samples, if not in their own."""
+    against: "Against | None" = None
 
     def grows_from(self, stored: RunSpec) -> bool:
         """Whether every row of that run is one of ours, given that only their sizes differ."""
@@ -70,16 +77,43 @@ class Plan:
         )
 
 
-def make_plan(task: Task[Any]) -> Plan:
-    options = task.options
+def make_plan(task: Task[Any], *, is_cell: bool = False) -> Plan:
+    """`is_cell`: it is part of a sweep, whose budget may be meant for other cells."""
     with noting_revisions() as revisions:
         samples = load_samples(task)
-    grading = choose_grading(options, task.grader_name())
+    grading = choose_grading(task.options, task.grader_name())
     check_gradable(task, grading, samples, task.notes)
+    hashes, versions = fingerprint.sample_hashes(task, samples), _versions() | revisions | task._sources()
+    return _plan(task, samples, grading, hashes, versions, is_cell)
+
+
+def plan_like(plan: Plan, options: RunOptions) -> Plan:
+    """The same loaded task, for another model of a sweep."""
+    task = object.__new__(type(plan.task))
+    vars(task).update(vars(plan.task), options=options, notes=list(plan.task.notes))
+    hashes = {name: plan.spec.generation_settings[name] for name in ("data", "prompts")}
+    return _plan(task, plan.samples, plan.grading, hashes, plan.spec.versions, is_cell=True)
+
+
+def plan_against(plan: Plan, baseline: str | os.PathLike[str]) -> Plan:
+    from evalfleet.analysis.sequential import Against
+
+    against = Against(baseline, plan.samples, plan.spec.repeats, plan.task.options.seed)
+    return replace(plan, order=against.samples, against=against)
+
+
+def _plan(
+    task: Task[Any],
+    samples: list[Sample],
+    grading: Grading,
+    hashes: dict[str, str],
+    versions: dict[str, str],
+    is_cell: bool,
+) -> Plan:
+    options = task.options
     resolved = roles.resolve(task.roles(), options.max_cost)
-    _check_budget_can_hold(options, [role.choice for role in resolved.values()])
+    _check_budget_can_hold(options, [role.choice for role in resolved.values()], is_cell)
     models = {name: role.identity for name, role in resolved.items()}
-    hashes = fingerprint.sample_hashes(task, samples)
     repeats = options.repeats if isinstance(options, Options) else 1
     # Making a request refuses flags that the prompts cannot take.
     sampling = Request(task.prompt(samples[0]), with_flags(task.sampling(), options)).sampling.settings()
@@ -111,7 +145,7 @@ def make_plan(task: Task[Any]) -> Plan:
         generation_checks=generation_checks,
         verdict_checks=verdict_checks,
         task_reference=None if fingerprint.is_ours(task) else f"{kind.__module__}:{kind.__qualname__}",
-        versions=_versions() | revisions | task._sources(),
+        versions=versions,
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
     return Plan(task, samples, resolved, grading, tag_types(task, samples) | dict(task.columns), spec)
@@ -167,7 +201,7 @@ def check_gradable(task: Task[Any], grading: Grading, samples: Sequence[Sample],
         )
 
 
-def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> None:
+def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice], is_cell: bool) -> None:
     """Shards call a server directly, and nothing counts what it charges."""
     apis = [choice for choice in choices if isinstance(choice, OnApi)]
     for server in (choice for choice in choices if isinstance(choice, OnServer)):
@@ -176,7 +210,7 @@ def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice]) -> N
         is_paid = server.name not in hosted_elsewhere and price_of(
             server.name or "", options.price, server.base_url
         )
-        if options.max_cost and (is_paid or not apis):
+        if options.max_cost and (is_paid or not (apis or is_cell)):
             raise BadInput(
                 f"--max-cost would not count the calls to {server.name}. "
                 "For a hosted model, give --base-url with --rpm or --tpm. Otherwise leave out --max-cost."

@@ -1,6 +1,7 @@
 """What is checked once a run is known to have work to do, before anything is lost or spent on it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 
 from cluster.run.plan import Plan
@@ -19,14 +20,16 @@ from judge.assembly import Grading
 _TRIALS = 3
 
 
-def check_models(plan: Plan) -> None:
+def check_models(plan: Plan) -> str | None:
+    """Returns a note if a few prompts are too long for the model."""
     choice, task = plan.roles["model"].choice, plan.task
-    if isinstance(choice, OnCluster) and type(task).solve is Task.solve and not task._needs_likelihoods():
-        from evalfleet.data.weights import check_context
+    if not isinstance(choice, OnCluster) or type(task).solve is not Task.solve or task._needs_likelihoods():
+        return None
+    from evalfleet.data.weights import check_context
 
-        sampling = with_flags(task.sampling(), task.options)
-        prompts = (Request(task.prompt(sample), sampling).prompt for sample in plan.samples)
-        check_context(choice, prompts, sampling.max_tokens)
+    sampling = with_flags(task.sampling(), task.options)
+    prompts = {sample.id: Request(task.prompt(sample), sampling).prompt for sample in plan.samples}
+    return check_context(choice, prompts, sampling.max_tokens)
 
 
 def check_gpus(roles: Mapping[str, Role]) -> None:
@@ -39,12 +42,10 @@ def check_gpus(roles: Mapping[str, Role]) -> None:
 
 async def try_judge(connector: Connector, grading: Grading, writer: RunWriter, recorder: Recorder) -> None:
     """Asks for a verdict that the regrading will want anyway, and so will find in the cache."""
-    from judge.llm import LlmGrader
-
     failure = None
     async with connector.connect(recorder.ledger) as model:
         judge = Metered(model)
-        grader = LlmGrader(judge, grading.rubric, grading.judge_max_tokens, grading.scale)
+        grader = replace(grading, name="llm", own=None).build(judge)
         for row in islice((row for row in writer.scored_rows() if row["response"].strip()), _TRIALS):
             answer = Answer(
                 response=row["response"],

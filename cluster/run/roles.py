@@ -63,7 +63,7 @@ def is_on_loopback(role: Role) -> bool:
 
 
 def provide(
-    role: Role, run_id: str, stop: threading.Event | None = None
+    role: Role, run_id: str, stop: threading.Event | None = None, keep_warm: bool = True
 ) -> AbstractContextManager[Connector]:
     if isinstance(role.choice, OnServer):
         from evalfleet.calls.server import ServerConnector
@@ -75,7 +75,7 @@ def provide(
         return join_judge(role.choice, run_id)
     from deployments.models.pool import use_model
 
-    return use_model(role.choice, role.identity, say, stop)
+    return use_model(role.choice, role.identity, say, stop, keep_warm=keep_warm)
 
 
 def _resolve(choice: ModelChoice) -> Role:
@@ -96,6 +96,8 @@ def _resolve_weights(choice: OnCluster) -> Role:
     identity: dict[str, Any] = {**identify(choice), "dtype": choice.dtype}
     if shaping := {name: value for name, value in choice.engine_args.items() if name not in _TUNING_ARGS}:
         identity["engine_args"] = shaping
+    if choice.tool_call_parser:
+        identity["tool_call_parser"] = choice.tool_call_parser
     # Replicas start in another working directory, and the hub's main branch may move meanwhile.
     name = str(user_path(choice.name).resolve()) if "files" in identity else choice.name
     return Role(replace(choice, name=name, revision=identity.get("revision")), identity)

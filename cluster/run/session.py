@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, Self, TypeVar
 
 from cluster.run import roles
-from cluster.run.execution import Run
+from cluster.run.execution import Run, Share
 from cluster.run.holdings import Holdings
 from cluster.run.plan import Plan
 from cluster.runtime.connect import ray_cluster
@@ -26,7 +26,9 @@ T = TypeVar("T")
 class Session:
     """Executes plans, several at once. Ray is joined or started when the first of them needs it."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_cluster: Callable[[object], None] = lambda _: None) -> None:
+        """`on_cluster` is called once Ray is there."""
+        self._on_cluster = on_cluster
         self._holdings = Holdings()
         self._kept = ExitStack()
         self._runs: set[Run] = set()
@@ -43,8 +45,8 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start(self, plan: Plan) -> Run:
-        run = Run(plan, self, next(self._turns))
+    def start(self, plan: Plan, share: Share | None = None) -> Run:
+        run = Run(plan, self, next(self._turns), share)
         self._runs.add(run)
         run.outcome.add_done_callback(lambda _: self._runs.discard(run))
         return run
@@ -67,12 +69,16 @@ class Session:
         self._loop.call_soon_threadsafe(callback)
 
     def cluster(self) -> Future[None]:
-        return self._kept.enter_context(self._holdings.hold("cluster", lambda _: ray_cluster()))
+        joined = self._kept.enter_context(self._holdings.hold("cluster", lambda _: ray_cluster()))
+        joined.add_done_callback(self._on_cluster)
+        return joined
 
-    def model(self, role: roles.Role, run_id: str) -> AbstractContextManager[Future[Connector]]:
+    def model(
+        self, role: roles.Role, run_id: str, keep_warm: bool
+    ) -> AbstractContextManager[Future[Connector]]:
         """Runs share a served model's replicas. At an outside API they take turns, each under its own id."""
         key = repr(role), None if isinstance(role.choice, OnCluster) else run_id
-        return self._holdings.hold(key, lambda released: roles.provide(role, run_id, released))
+        return self._holdings.hold(key, lambda released: roles.provide(role, run_id, released, keep_warm))
 
     def crew(self, key: Hashable, in_flight: int, is_local: bool) -> AbstractContextManager[Future[Crew]]:
         """Runs that give one key share its slots."""

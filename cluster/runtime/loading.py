@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from evalfleet.errors import BadInput, describe
-from evalfleet.system.code import OUR_PACKAGES
+from evalfleet.system.code import OUR_PACKAGES, is_local
 from evalfleet.task import Task
 
 local_modules: list[ModuleType] = []
@@ -20,8 +20,14 @@ def registered_tasks() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="evalfleet.tasks")}
 
 
-def find_task(name: str) -> type[Task[Any]]:
-    if ":" in name:
+def find_task(name: str | type) -> type[Task[Any]]:
+    if not isinstance(name, str):
+        found: Any = name
+        modules = (sys.modules.get(base.__module__) for base in getattr(name, "__mro__", ()))
+        local_modules.extend(
+            each for each in modules if each and each not in local_modules and is_local(each)
+        )
+    elif ":" in name:
         found = import_object(name)
     elif name in (registered := registered_tasks()):
         found = _import(registered[name])

@@ -171,7 +171,8 @@ class Dispatcher:
             asking = asyncio.create_task(self._reserve(shard, ticket, usd))
             shard.asking.add(asking)
             asking.add_done_callback(shard.asking.discard)
-        if not self._backlog and not any(each.jobs for each in self._shards.values()):
+        is_over = not self._backlog and not any(each.jobs for each in self._shards.values())
+        if is_over or (self._recorder.has_enough and not self._stopping.is_set()):
             self._recorder.stop_clock()
             self.stop(None, 0)
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress
 from typing import TypeVar
 
 from cluster.sharding.metrics import RunMetrics
 from evalfleet.calls.ledger import Ledger, Tally
+from evalfleet.calls.serving import Budget
 from evalfleet.calls.usage import Usage
 from evalfleet.errors import BadInput, ContextOverflow, Halt
 from evalfleet.store.records import SCORES, Key, Record, key_of
@@ -20,10 +22,35 @@ STORE_PATIENCE_S = 60
 """How long rows are held in memory while the disk is full or S3 is failing."""
 
 
+@dataclass(frozen=True)
+class _Both:
+    shared: Ledger
+    own: Ledger
+
+    async def reserve(self, usd: float) -> None:
+        await self.shared.reserve(usd)
+        try:
+            await self.own.reserve(usd)
+        except BaseException:
+            self.shared.settle(usd, 0.0)
+            raise
+
+    def settle(self, reserved: float, spent: float) -> None:
+        self.shared.settle(reserved, spent)
+        self.own.settle(reserved, spent)
+
+
 class Recorder:
-    def __init__(self, writer: RunWriter, max_cost: float | None, metrics: RunMetrics) -> None:
+    def __init__(
+        self, writer: RunWriter, max_cost: float | None, metrics: RunMetrics, shared: Ledger | None = None
+    ) -> None:
+        """`shared` is the budget of the sweep that the run belongs to."""
         self.progress = writer.progress
-        self.ledger = Ledger(max_cost, self.progress.committed_usd, save=self._save_reservation)
+        self._own = Ledger(max_cost, self.progress.committed_usd, save=self._save_reservation)
+        self.ledger: Budget = _Both(shared, self._own) if shared else self._own
+        self.has_enough = False
+        """Set once the run may stop early."""
+        self._is_enough: Callable[[Iterable[Record]], bool] = lambda _: False
         self.metrics = metrics
         self.failed_verdicts = 0
         self.is_hurried = False
@@ -37,6 +64,11 @@ class Recorder:
         self._writing = asyncio.Lock()
         self._progress_writes = 0
         self._failing_since: float | None = None
+
+    def stop_when(self, is_enough: Callable[[Iterable[Record]], bool]) -> None:
+        """It is shown each finished row once, the stored ones first."""
+        self._is_enough = is_enough
+        self.has_enough = is_enough(self._writer.scored_rows())
 
     def hurry(self) -> None:
         self.is_hurried = True
@@ -72,6 +104,7 @@ class Recorder:
         for role, tally in usage.items():
             self.progress.usage.setdefault(role, Usage()).add(tally)
         self.metrics.count(records, usage)
+        self.has_enough |= self._is_enough(compress(records, statuses))
 
     def why_incomplete(self) -> Halt | BadInput:
         """For a run that was not stopped, but in which samples failed."""
@@ -105,7 +138,7 @@ class Recorder:
 
     async def _write_progress(self) -> None:
         self._tick()
-        self.progress.committed_usd = self.ledger.committed
+        self.progress.committed_usd = self._own.committed
         self._progress_writes += 1
         await self._write(self._writer.write_progress, self.progress.model_copy(deep=True))
 

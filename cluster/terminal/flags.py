@@ -5,11 +5,12 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from evalfleet.errors import BadInput
 from evalfleet.options import RunOptions
 from evalfleet.options.marks import Mark, description, marks, types_within
+from evalfleet.options.validation import flag_name, validated
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -19,14 +20,22 @@ class _Parser(argparse.ArgumentParser):
         raise BadInput(f"{message}. See `{self.prog} --help`.")
 
 
-def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
-
-
 def parse_flags(
     model: type[M], argv: Sequence[str], prog: str, about: str | None, short: Mapping[str, str] = {}
 ) -> M:
     """`short` gives an option a second spelling, such as {"output": "-o"}."""
+    return validated(model, given_flags(model, argv, prog, about, short))
+
+
+def given_flags(
+    model: type[BaseModel],
+    argv: Sequence[str],
+    prog: str,
+    about: str | None = None,
+    short: Mapping[str, str] = {},
+    also: type[BaseModel] | None = None,
+) -> dict[str, Any]:
+    """As text, by option. `also` has further flags, which give way to the model's of the same name."""
     positionals = [name.upper() for name in model.model_fields if Mark.POSITIONAL in marks(model, name)]
     parser = _Parser(
         prog=prog,
@@ -35,26 +44,33 @@ def parse_flags(
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
-    for title, names in _sections(model).items():
-        section = parser.add_argument_group(title)
-        for name in names:
-            if Mark.POSITIONAL in marks(model, name):
-                section.add_argument(name, **_positional(model, name))
-            else:
-                spellings = [
-                    flag_name(name),
-                    *_other_spellings(model, name),
-                    *([short[name]] if name in short else []),
-                ]
-                section.add_argument(*spellings, dest=name, **_flag(model, name))
+    for owner in filter(None, [model, also]):
+        for title, names in _sections(owner).items():
+            section = parser.add_argument_group(title)
+            for name in names:
+                if Mark.POSITIONAL in marks(owner, name):
+                    section.add_argument(name, **_positional(owner, name))
+                elif owner is model or name not in model.model_fields:
+                    flags = [
+                        flag_name(name),
+                        *_other_spellings(owner, name),
+                        *([short[name]] if name in short else []),
+                    ]
+                    section.add_argument(*flags, dest=name, **_flag(owner, name))
     given, unknown = parser.parse_known_args(_switches_folded(model, argv))
     if unknown:
         near = difflib.get_close_matches(unknown[0], [flag_name(name) for name in model.model_fields], n=1)
         parser.error(f"Unknown argument {unknown[0].split('=')[0]}" + (f" (try {near[0]})" if near else ""))
-    try:
-        return model.model_validate(vars(given))
-    except ValidationError as error:
-        raise BadInput(_explain(model, error)) from None
+    return vars(given)
+
+
+def spellings(model: type[BaseModel]) -> set[str]:
+    """Every flag that the model takes."""
+    flags = set()
+    for name, field in model.model_fields.items():
+        for flag in (flag_name(name), *_other_spellings(model, name)):
+            flags |= {flag, f"--no-{flag[2:]}"} if bool in types_within(field.annotation) else {flag}
+    return flags
 
 
 def to_flags(options: Mapping[str, Any]) -> list[str]:
@@ -82,8 +98,8 @@ def _sections(model: type[BaseModel]) -> dict[str, list[str]]:
 def _other_spellings(model: type[BaseModel], name: str) -> list[str]:
     """An option's aliases, such as another tool's name for it, with hyphens or underscores."""
     aliases = getattr(model.model_fields[name].validation_alias, "choices", [])
-    spellings = {spelling for alias in aliases for spelling in (f"--{alias}", flag_name(alias))}
-    return sorted(spellings - {flag_name(name)})
+    others = {spelling for alias in aliases for spelling in (f"--{alias}", flag_name(alias))}
+    return sorted(others - {flag_name(name)})
 
 
 def _switches_folded(model: type[BaseModel], argv: Sequence[str]) -> list[str]:
@@ -130,13 +146,3 @@ def _flag(model: type[BaseModel], name: str) -> dict[str, Any]:
     metavar = "|".join(["N"] * (int in kinds or float in kinds) + words) or name.split("_")[-1].upper()
     many = {"nargs": "+", "action": "extend"} if _is_list(model, name) else {}
     return settings | many | {"metavar": metavar}
-
-
-def _explain(model: type[BaseModel], error: ValidationError) -> str:
-    """Never repeats the value, which may be a key given by mistake."""
-    causes: dict[str, list[str]] = {}
-    for problem in error.errors():
-        name = str(problem["loc"][0]) if problem["loc"] else ""
-        label = name and (name.upper() if Mark.POSITIONAL in marks(model, name) else flag_name(name)) + ": "
-        causes.setdefault(label, []).append(problem["msg"].removeprefix("Value error, "))
-    return "\n".join(label + ", or: ".join(dict.fromkeys(texts)) for label, texts in causes.items())

@@ -17,7 +17,8 @@ from evalfleet.errors import BadInput, Halt
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def follow_run(plan: Plan, command: list[str]) -> None:
+def follow_run(plan: Plan, command: list[str]) -> str:
+    """Prints its summary, and returns its folder."""
     with signals_interrupt(), Session() as session:
         run = session.start(plan)
         with progress_display() as show:
@@ -38,6 +39,7 @@ def follow_run(plan: Plan, command: list[str]) -> None:
         print(render_summary(outcome.summary, outcome.location), flush=True)
     if outcome.cause:
         raise Halt(f"{outcome.cause}\nTo resume: {shlex.join(command)}")
+    return outcome.location
 
 
 def as_typed(command: str, argv: list[str]) -> list[str]:

@@ -28,18 +28,18 @@ def progress_display() -> AbstractContextManager[Show]:
 
 @contextmanager
 def _lines() -> Iterator[Show]:
-    line, due = "", 0.0
+    line, said, due = "", "", 0.0
 
     def show(done: int, total: int, remark: str) -> None:
-        nonlocal line, due
+        nonlocal line, said, due
         line = f"{done}/{total} samples, {remark}".rstrip(", ")
         if time.monotonic() >= due:
-            if due:
-                say(line)
+            if due and line != said:
+                say(said := line)
             due = time.monotonic() + _LINE_EVERY_S
 
     yield show
-    if line:
+    if line != said:
         say(line)
 
 

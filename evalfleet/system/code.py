@@ -22,6 +22,17 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _PLAIN = (str, bytes, int, float, tuple, list, dict, set, frozenset, re.Pattern, type(None))
 
 
+def is_local(module: ModuleType | None) -> bool:
+    """Whether it is the user's own file, which is not installed."""
+    file = getattr(module, "__file__", None)
+    return bool(
+        module
+        and file
+        and not file.startswith(_LIBRARIES)
+        and module.__name__.partition(".")[0] not in OUR_PACKAGES
+    )
+
+
 def code_digest(kind: type) -> str:
     return Code(kind, *(name for base in kind.__mro__ for name in vars(base))).digest
 
@@ -53,9 +64,9 @@ class Code:
 
     def _is_users(self, module: str | None) -> bool:
         package = (module or "").partition(".")[0]
-        file = getattr(sys.modules.get(module or ""), "__file__", None)
-        is_own = package == self._package or bool(file and not file.startswith(_LIBRARIES))
-        return is_own and package not in OUR_PACKAGES
+        return package not in OUR_PACKAGES and (
+            package == self._package or is_local(sys.modules.get(module or ""))
+        )
 
     def _visit_attribute(self, name: str) -> None:
         for owner in self._owners:

@@ -1,0 +1,114 @@
+"""`evalfleet sweep [SUITE] --tasks ... --models ... --output-dir DIR [the tasks' options]`"""
+
+import shlex
+from dataclasses import replace
+from itertools import chain
+from typing import Annotated
+
+from cluster.run.session import Session
+from cluster.run.sweep.cells import Planner
+from cluster.run.sweep.schedule import Sweep
+from cluster.run.sweep.suite import Entry, entry_for, read_suite
+from cluster.terminal.console import say
+from cluster.terminal.flags import given_flags, parse_flags, spellings
+from cluster.terminal.following import as_typed, ignore_signals, signals_interrupt
+from cluster.terminal.preview_text import render_preview
+from cluster.terminal.progress_display import progress_display
+from evalfleet.analysis.table import tabulate
+from evalfleet.analysis.table_formats import render_table
+from evalfleet.analysis.trackers import Tracker, require
+from evalfleet.errors import BadInput, Halt
+from evalfleet.options import Name, Settings
+from evalfleet.options.marks import Mark
+
+_ABOUT = (
+    "Run or resume every task on every model. Any other flag applies to each task that has it: "
+    "see `evalfleet run TASK --help`."
+)
+
+
+class Arguments(Settings):
+    """The sweep"""
+
+    suite: Annotated[Name | None, Mark.POSITIONAL] = None
+    """A YAML file of tasks and their options, or `base` or `instruct`."""
+    tasks: list[Name] = []  # noqa: RUF012
+    """Tasks, as `evalfleet run` names them."""
+    models: list[Name] = []  # noqa: RUF012
+    """Folders, patterns in quotes or hub names. With --base-url, names on that server."""
+    output_dir: Name | None = None
+    """The sweep's folder, or an s3:// address. Default: `sweep` under EVALFLEET_RESULTS_DIR."""
+    watch: bool = False
+    """Go on until stopped, and evaluate each new folder that matches, newest first."""
+    export: Tracker | None = None
+    """Send each run to this tracker as it ends."""
+    dry_run: bool = False
+    """Print the cells, a prompt of each and the most that outside APIs could cost, and run nothing."""
+
+
+def main(argv: list[str]) -> int:
+    arguments, entries, models = read_arguments(argv)
+    if arguments.export:
+        require(arguments.export)
+    planner = Planner(entries, arguments.output_dir)
+    watch = arguments.watch and not arguments.dry_run
+    sweep = Sweep(planner, models, watch=watch, export=arguments.export)
+    if arguments.dry_run:
+        done = frozenset(name for name, cell in sweep.cells.items() if cell.is_done)
+        print(render_preview({name: cell.plan for name, cell in sweep.cells.items()}, done))
+        return 0
+    if watch:
+        say(f"Watching {', '.join(models)}. Ctrl-C ends it.")
+    with signals_interrupt(), Session() as session, progress_display() as show:
+        while True:
+            try:
+                is_live = sweep.advance(session)
+                if sweep.cells:
+                    show(*sweep.progress())
+                if not is_live:
+                    ignore_signals()
+                    break
+            except KeyboardInterrupt as interrupt:
+                sweep.stop(Halt(str(interrupt)))
+    # A sweep that is told to stop has seconds, which reading every cell may take.
+    if sweep.cells and not (sweep.cause and sweep.shortfall()):
+        print(render_table(tabulate([planner.folder.location]), "text"), flush=True)
+        say(f"Results: {planner.folder.location}")
+    if shortfall := sweep.shortfall():
+        raise Halt(f"{shortfall}\nTo resume: {shlex.join(as_typed('sweep', argv))}")
+    return 0
+
+
+def read_arguments(argv: list[str]) -> tuple[Arguments, list[Entry], list[str]]:
+    """Also the tasks with their options, and the models."""
+    groups: list[list[str]] = [[]]
+    for word in argv:
+        if word.startswith("--") or word == "-h":
+            groups.append([])
+        groups[-1].append(word)
+    own = {"-h", "--help", *spellings(Arguments)}
+    theirs = [group for group in groups[1:] if _flag_of(group) not in own]
+    ours = [*groups[0], *chain(*(group for group in groups[1:] if _flag_of(group) in own))]
+    arguments = parse_flags(Arguments, ours, "evalfleet sweep", _ABOUT)
+    names = [name.strip() for value in arguments.tasks for name in value.split(",") if name.strip()]
+    listed = [
+        *(read_suite(arguments.suite) if arguments.suite else ()),
+        *map(entry_for, dict.fromkeys(names)),
+    ]
+
+    entries, models = [], list(arguments.models)
+    unused = {_flag_of(group) for group in theirs}
+    for entry in listed:
+        known = spellings(entry.kind.options_class)
+        unused -= known
+        flags = [word for group in theirs if _flag_of(group) in known for word in group]
+        given = given_flags(entry.kind.options_class, flags, f"evalfleet run {entry.kind.name}")
+        models += [given.pop("model_path")] if "model_path" in given else []
+        entries.append(replace(entry, options=entry.options | given))
+    if entries and unused:
+        raise BadInput(f"None of these tasks has {min(unused)}. See `evalfleet run TASK --help`.")
+    return arguments, entries, models
+
+
+def _flag_of(group: list[str]) -> str:
+    return group[0].partition("=")[0]

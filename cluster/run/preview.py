@@ -1,0 +1,62 @@
+"""`--dry-run`: what a plan would ask, and the most that it could cost."""
+
+from dataclasses import replace
+from typing import cast
+
+from cluster.run.plan import Plan
+from evalfleet.calls.serving import OnApi
+from evalfleet.grading import Answer
+from evalfleet.models import Generation, Model, Request
+from evalfleet.options.sampling import with_flags
+from evalfleet.task import Task
+
+_BYTES_IN_A_TOKEN = 4
+
+
+def first_prompt(plan: Plan) -> str:
+    task = plan.task
+    prompt = Request(task.prompt(plan.samples[0]), with_flags(task.sampling(), task.options)).prompt
+    return (
+        prompt
+        if isinstance(prompt, str)
+        else "\n".join(f"[{each['role']}]\n{each['content']}" for each in prompt)
+    )
+
+
+async def most_cost(plan: Plan) -> float | None:
+    """In dollars, as a budget would reserve it. None if a price is missing, or the task makes own calls."""
+    task, kind = plan.task, type(plan.task)
+    apis = {name: role.choice for name, role in plan.roles.items() if isinstance(role.choice, OnApi)}
+    if not apis:
+        return 0.0
+    is_plain = kind.solve is Task.solve and (kind.score is Task.score or "judge" not in apis)
+    if not is_plain or not all(api.price for api in apis.values()):
+        return None
+    sampling = with_flags(task.sampling(), task.options)
+    tills = {name: _Till(api) for name, api in apis.items()}
+    for sample in plan.samples:
+        if "model" in tills:
+            await tills["model"].generate(Request(task.prompt(sample), sampling))
+        if "judge" in tills:
+            longest = "x" * _BYTES_IN_A_TOKEN * sampling.max_tokens
+            answer = Answer(
+                response=longest, reference=sample.reference, question=sample.input, choices=sample.choices
+            )
+            await replace(plan.grading, name="llm").build(cast(Model, tills["judge"])).grade(answer)
+    return plan.spec.repeats * sum(till.usd for till in tills.values())
+
+
+class _Till:
+    """Adds up what each call could cost, and replies with nothing, so that a judge is asked again too."""
+
+    def __init__(self, api: OnApi) -> None:
+        self.usd = 0.0
+        self._price = api.price
+
+    async def generate(self, request: Request) -> Generation:
+        from judge.gateway.calls import most_prompt_tokens
+
+        if self._price:
+            tokens = most_prompt_tokens(request)
+            self.usd += self._price.of(tokens, request.sampling.max_tokens, written=tokens)
+        return Generation("")

@@ -1,0 +1,1 @@
+"""Sweeps: every model on every task, each cell an ordinary run."""

@@ -1,0 +1,126 @@
+"""Planning a sweep's cells, so that whatever is wrong with the grid is known before any GPU is taken."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from cluster.run import fingerprint, preflight
+from cluster.run.plan import Plan, load_samples, make_plan, plan_like
+from cluster.run.results_location import output_folder, results_dir
+from cluster.run.sweep.checkpoints import label_of
+from cluster.run.sweep.suite import Entry
+from evalfleet.errors import BadInput
+from evalfleet.options import RunOptions
+from evalfleet.options.validation import validated
+from evalfleet.store import layout, resuming
+from evalfleet.store.folder import Folder
+from evalfleet.store.grid import Grid, read_grid, write_grid
+from evalfleet.task import Task
+
+_LONG = 2
+"""An answer that is this many times the median."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    task: str
+    plan: Plan
+    folder: Folder
+    is_done: bool
+
+    @property
+    def source(self) -> str:
+        return str(self.plan.task.options.model_path)
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}/{self.task}"
+
+
+class Planner:
+    def __init__(self, entries: Sequence[Entry], output_dir: str | None) -> None:
+        if not entries:
+            raise BadInput("Name the tasks with --tasks, or give a suite: a YAML file, base or instruct.")
+        for label, count in Counter(entry.label for entry in entries).items():
+            if count > 1:
+                raise BadInput(f"{count} tasks are called {label}. In a suite, give each a `label`.")
+        self.folder = output_folder(output_dir) if output_dir else results_dir().child("sweep")
+        try:
+            if self.folder.exists(layout.SPEC):
+                raise BadInput(f"{self.folder.location} holds a run. Give the sweep another --output-dir.")
+            self.grid = read_grid(self.folder) or Grid()
+        except OSError as error:
+            raise BadInput(f"Cannot read {self.folder.location}: {error}") from None
+        self.grid.tasks = list(dict.fromkeys([*self.grid.tasks, *(entry.label for entry in entries)]))
+        self.entries = entries
+        self._loaded: dict[str, Plan] = {}
+
+    def options(self, entry: Entry, model: str = "any", **more: Any) -> RunOptions:
+        try:
+            return validated(entry.kind.options_class, entry.options | {"model_path": model, **more})
+        except BadInput as error:
+            raise BadInput(f"{entry.label}: {error}") from None
+
+    def check_tasks(self) -> None:
+        """For when there is no model yet."""
+        for entry in self.entries:
+            load_samples(entry.kind(self.options(entry)))
+
+    def cells_of(self, model: str) -> list[Cell]:
+        """A model that cannot be planned is not entered in the grid."""
+        grid = self.grid.model_copy(deep=True)
+        label = label_of(model, grid)
+        cells = [self._cell(entry, model, label) for entry in self.entries]
+        self.grid = grid
+        return cells
+
+    def save(self) -> None:
+        write_grid(self.folder, self.grid)
+
+    def committed_usd(self) -> float:
+        names = (f"{model}/{task}" for model in self.grid.models for task in self.grid.tasks)
+        return sum(layout.read_progress(self.folder.child(name)).committed_usd for name in names)
+
+    def _cell(self, entry: Entry, model: str, label: str) -> Cell:
+        folder = self.folder.child(f"{label}/{entry.label}")
+        options = self.options(entry, model, output_dir=folder.location)
+        try:
+            # A user's `load` might look at the model, so only ours are loaded once for all.
+            if (first := self._loaded.get(entry.label)) and fingerprint.is_ours(first.task):
+                plan = plan_like(first, options)
+            else:
+                task: Task[Any] = entry.kind(options)
+                plan = self._loaded[entry.label] = make_plan(task, is_cell=True)
+            cell = Cell(label, entry.label, plan, folder, _is_done(plan, folder))
+            if not cell.is_done:
+                preflight.check_models(plan)
+        except (BadInput, OSError) as error:
+            raise BadInput(f"{label}/{entry.label}: {error}") from None
+        return cell
+
+
+def _is_done(plan: Plan, folder: Folder) -> bool:
+    """Raises `BadInput` if the folder holds some other run."""
+    if (stored := layout.read_spec(folder)) is None:
+        return False
+    resuming.check_same_generations(folder, stored, plan.spec, plan.grows_from)
+    progress = layout.read_progress(folder)
+    is_whole = progress.ok == plan.spec.total and not progress.cause and folder.exists(layout.SUMMARY)
+    return is_whole and not resuming.other_verdicts(stored, plan.spec)
+
+
+def long_ones_first(plan: Plan, earlier: Cell) -> Plan:
+    """The others keep their order, in which neighbours share a prefix."""
+    try:
+        table = layout.read_samples(earlier.folder, ["sample_id", "completion_tokens"])
+    except (BadInput, OSError):
+        return plan
+    if table is None or any(sample.group is not None for sample in plan.samples):
+        return plan
+    lengths = {name: size or 0 for name, size in zip(*table.to_pydict().values(), strict=True)}
+    usual = _LONG * median(lengths.values() or [0])
+    long = {name: size for name, size in lengths.items() if size > usual}
+    return replace(plan, order=sorted(plan.samples, key=lambda sample: -long.get(sample.id, 0)))

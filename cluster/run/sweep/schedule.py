@@ -1,0 +1,239 @@
+"""Starting a sweep's cells in a Session, so that no slot and no GPU waits between them."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from time import sleep
+from typing import Any
+
+from cluster.run.closing import Outcome
+from cluster.run.execution import Run, Share
+from cluster.run.holdings import in_thread
+from cluster.run.plan import Plan
+from cluster.run.session import Session
+from cluster.run.sweep.cells import Cell, Planner, long_ones_first
+from cluster.run.sweep.checkpoints import Watcher, find_models
+from cluster.run.tracking import export_or_say
+from evalfleet.analysis.trackers import Tracker
+from evalfleet.calls.ledger import Ledger
+from evalfleet.calls.serving import OnApi, OnCluster
+from evalfleet.data.adapters import split_adapter
+from evalfleet.data.weights import lacks_tokenizer
+from evalfleet.errors import BadInput, Halt, describe
+from evalfleet.system.log import say
+
+_LOOK_EVERY_S = 0.1
+_MOST_OPEN = 32
+"""Cells of one lane. Each holds a thread and a lease."""
+_MOST_SIDE_BY_SIDE = 64
+
+
+@dataclass(eq=False)
+class _Lane:
+    """Cells that share slots: those of one served model and its adapters, or all those on a server."""
+
+    waiting: deque[Cell] = field(default_factory=deque)
+    live: dict[Run, Cell] = field(default_factory=dict)
+
+    def is_running_dry(self) -> bool:
+        """One cell is always open behind the one at work, so that the time to open it is not lost."""
+        undealt = [count for run in self.live if (count := run.undealt())]
+        ahead = 3 * self.waiting[0].plan.task.options.in_flight()
+        return len(self.live) < _MOST_OPEN and (len(undealt) < 2 or sum(undealt) < ahead)
+
+
+class Sweep:
+    """The caller calls `advance` until it returns False."""
+
+    def __init__(
+        self, planner: Planner, models: Sequence[str], *, watch: bool, export: Tracker | None
+    ) -> None:
+        self.cells: dict[str, Cell] = {}
+        self.failures: dict[str, str] = {}
+        self.cause: Halt | None = None
+        self._planner = planner
+        self._export = export
+        self._lanes: dict[str, _Lane] = {}
+        self._done: dict[str, int] = {}
+        self._exports: list[Future[None]] = []
+        self._side_by_side: Future[int] | None = None
+        self._budget: Ledger | None = None
+        self._has_begun = False
+        self._options = options = planner.options(planner.entries[0])
+        if not models:
+            raise BadInput("Name the models with --models.")
+        if watch and options.base_url:
+            raise BadInput("--watch looks for folders, and with --base-url the models are names on a server.")
+        self._watcher = Watcher(models) if watch else None
+        if watch:
+            planner.check_tasks()
+            return
+        for model in dict.fromkeys(models) if options.base_url else find_models(models):
+            self._add(planner.cells_of(model))
+        choices = [role.choice for cell in self.cells.values() for role in cell.plan.roles.values()]
+        if options.max_cost and options.base_url and not any(isinstance(each, OnApi) for each in choices):
+            raise BadInput("--max-cost would count no call. For hosted models, give --rpm or --tpm.")
+
+    def live_runs(self) -> dict[Run, Cell]:
+        return {run: cell for lane in self._lanes.values() for run, cell in lane.live.items()}
+
+    def progress(self) -> tuple[int, int, str]:
+        remark = f"{len(self._done)} of {len(self.cells)} cells ended"
+        failed = f", {len(self.failures)} incomplete" if self.failures else ""
+        return (
+            sum(self._rows().values()),
+            sum(cell.plan.spec.total for cell in self.cells.values()),
+            remark + failed,
+        )
+
+    def advance(self, session: Session) -> bool:
+        if not self._has_begun:
+            self._begin()
+        self._collect()
+        if not self.cause:
+            self._look_for_new()
+            self._start_cells(session)
+        outcomes: list[Future[Any]] = [run.outcome for run in self.live_runs()]
+        if not self.cause:
+            outcomes += [each for each in self._exports if not each.done()]
+        if outcomes:
+            wait(outcomes, _LOOK_EVERY_S, FIRST_COMPLETED)
+        elif not self.cause and (self._lanes or self._watcher):
+            sleep(_LOOK_EVERY_S if self._lanes else 1)
+        else:
+            return False
+        return True
+
+    def stop(self, cause: Halt) -> None:
+        self.cause = cause
+        for run in self.live_runs():
+            run.stop(cause)
+
+    def shortfall(self) -> str | None:
+        lines = [f"  {name}: {cause}" for name, cause in self.failures.items()]
+        if unfinished := len(lines) + len(self.cells.keys() - self._done.keys()):
+            heading = f"{unfinished} of {len(self.cells)} cells are incomplete."
+            return "\n".join([f"{self.cause} {heading}" if self.cause else heading, *lines])
+        return None
+
+    def _begin(self) -> None:
+        self._planner.save()
+        if limit := self._options.max_cost:
+            self._budget = Ledger(limit, self._planner.committed_usd())
+        self._has_begun = True
+        for name in self._done:
+            self._track(self.cells[name])
+
+    def _add(self, cells: list[Cell]) -> None:
+        for cell in reversed(cells) if self._watcher else cells:
+            self.cells[cell.name] = cell
+            self.failures.pop(cell.name, None)
+            self._done.pop(cell.name, None)
+            role = cell.plan.roles["model"]
+            if cell.is_done:
+                self._done[cell.name] = cell.plan.spec.total
+                if self._has_begun:
+                    self._track(cell)
+                continue
+            key = (
+                repr(split_adapter(role.choice, role.identity)[1])
+                if isinstance(role.choice, OnCluster)
+                else ""
+            )
+            lane = self._lanes.setdefault(key, _Lane())
+            (lane.waiting.appendleft if self._watcher else lane.waiting.append)(cell)
+
+    def _look_for_new(self) -> None:
+        busy = [cell for lane in self._lanes.values() for cell in (*lane.waiting, *lane.live.values())]
+        for model in self._watcher.settled({cell.source for cell in busy}) if self._watcher else ():
+            try:
+                cells = self._planner.cells_of(model)
+                if isinstance(choice := cells[0].plan.roles["model"].choice, OnCluster) and lacks_tokenizer(
+                    choice
+                ):
+                    raise BadInput("It has no tokenizer.")
+                self._add(cells)
+                self._planner.save()
+            except BadInput as error:
+                say(f"Leaving {model} until it changes: {error}")
+
+    def _start_cells(self, session: Session) -> None:
+        if not self._lanes:
+            return
+        concurrency = self._options.concurrency
+        lanes = list(self._lanes.values())[:: -1 if self._watcher else 1]
+        if self._side_by_side is None:
+            first = lanes[0].waiting[0].plan
+            most = min(_MOST_SIDE_BY_SIDE if self._watcher else len(lanes), concurrency or _MOST_SIDE_BY_SIDE)
+            self._side_by_side = in_thread(lambda: _models_at_once(first, session, most))
+        if not self._side_by_side.done():
+            return
+        width = self._side_by_side.result()
+        for lane in sorted(lanes, key=lambda lane: not lane.live)[:width]:
+            while lane.waiting and lane.is_running_dry():
+                cell = lane.waiting.popleft()
+                if self._was_deleted(cell):
+                    continue
+                in_flight = cell.plan.task.options.in_flight() // (width if concurrency else 1)
+                share = Share(lane, max(1, in_flight), self._budget, keep_warm=not self._watcher)
+                rows = {
+                    name: count for name, count in self._rows().items() if self.cells[name].task == cell.task
+                }
+                earlier = self.cells[max(rows, key=rows.__getitem__)] if rows else None
+                lane.live[
+                    session.start(long_ones_first(cell.plan, earlier) if earlier else cell.plan, share)
+                ] = cell
+
+    def _rows(self) -> dict[str, int]:
+        return self._done | {
+            cell.name: run.progress.done for run, cell in self.live_runs().items() if run.progress
+        }
+
+    def _collect(self) -> None:
+        for key, lane in list(self._lanes.items()):
+            for run in [run for run in lane.live if run.outcome.done()]:
+                cell, error = lane.live.pop(run), run.outcome.exception()
+                outcome = (
+                    Outcome(cell.folder.location, None, Halt(describe(error)))
+                    if error
+                    else run.outcome.result()
+                )
+                self._ended(cell, outcome, run.progress.done if run.progress else 0)
+            if not lane.live and (self.cause or not lane.waiting):
+                del self._lanes[key]
+
+    def _ended(self, cell: Cell, outcome: Outcome, done: int) -> None:
+        if outcome.cause and (outcome.cause is self.cause or self._was_deleted(cell)):
+            return
+        self._done[cell.name] = done if outcome.cause else cell.plan.spec.total
+        if outcome.cause:
+            self.failures[cell.name] = " ".join(str(outcome.cause).split())
+            say(f"{cell.name} is incomplete: {outcome.cause}")
+        else:
+            say(f"{cell.name} is complete.")
+            self._track(cell)
+
+    def _was_deleted(self, cell: Cell) -> bool:
+        """Trainers keep only their last few checkpoints."""
+        if not self._watcher or Path(cell.source).exists():
+            return False
+        say(f"Skipping {cell.name}: {cell.source} was deleted.")
+        self.cells.pop(cell.name, None)
+        return True
+
+    def _track(self, cell: Cell) -> None:
+        if tracker := self._export:
+            self._exports.append(in_thread(partial(export_or_say, cell.folder.location, tracker)))
+
+
+def _models_at_once(plan: Plan, session: Session, most: int) -> int:
+    served = {name: role.choice for name, role in plan.roles.items() if isinstance(role.choice, OnCluster)}
+    if "model" not in served:
+        return 1
+    session.cluster().result()
+    from deployments.models.capacity import models_at_once
+
+    return models_at_once(served.pop("model"), served, most)

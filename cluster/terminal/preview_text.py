@@ -1,0 +1,35 @@
+"""What `--dry-run` prints."""
+
+import asyncio
+from collections.abc import Mapping
+from textwrap import indent
+
+from cluster.run.plan import Plan
+from cluster.run.preview import first_prompt, most_cost
+from evalfleet.analysis.figures import count_of
+from evalfleet.system.text import printable
+
+
+def render_preview(plans: Mapping[str, Plan], done: frozenset[str] = frozenset()) -> str:
+    lines, costs, shown = [], [], dict[str, str]()
+    for name, plan in plans.items():
+        lines.append(f"{name}: {count_of(plan.spec.total, 'sample')}{', complete' if name in done else ''}")
+        if name not in done:
+            costs.append(asyncio.run(most_cost(plan)))
+        first = shown.setdefault(prompt := first_prompt(plan), name)
+        lines.append(
+            indent(prompt, "  | ", lambda _: True) if first == name else f"  (the prompt of {first})"
+        )
+    limits = [plan.task.options.max_cost for plan in plans.values()]
+    bounds = [
+        bound for bound in (None if None in costs else sum(filter(None, costs)), *limits) if bound is not None
+    ]
+    if not bounds:
+        cost = "What outside APIs could cost cannot be told in advance. Bound it with --max-cost."
+    else:
+        cost = (
+            f"Outside APIs could cost at most ${min(bounds):,.2f}."
+            if min(bounds)
+            else "No outside API is paid."
+        )
+    return printable("\n".join([*lines, cost]))

@@ -1,0 +1,145 @@
+import asyncio
+import json
+import shlex
+from collections import Counter
+
+import pytest
+from aiohttp import web
+
+from evalfleet import load_run
+from tests.support.model_server import ModelServer, add_up, question_in, write_sums
+
+
+def by_model(body):
+    if "messages" in body:
+        return r"$\boxed{1}$"
+    return add_up(body) if body["model"] != "step-9" else " It is -1."
+
+
+@pytest.fixture
+def server():
+    with ModelServer(by_model) as server:
+        yield server
+
+
+@pytest.fixture
+def sweep(evalfleet, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sums(tmp_path / "sums.jsonl", 20)
+    (tmp_path / "one.jsonl").write_text('{"problem": "One?", "answer": "1"}\n')
+    (tmp_path / "suite.yaml").write_text(
+        "tasks:\n"
+        "  - {task: gsm8k, label: sums, local-data-path: sums.jsonl, num_shots: 0, max-tokens: 7}\n"
+        "  - {task: math, local-data-path: one.jsonl}\n"
+    )
+
+    def run(*flags, suite=("suite.yaml",), models=("step-9", "step-10"), expect=0):
+        server.requests.clear()
+        common = ["--models", *models, "--base-url", server.url, "--output-dir", "grid"]
+        return evalfleet("sweep", *suite, *common, *flags, expect=expect)
+
+    return run
+
+
+def scores(evalfleet):
+    cells = json.loads(evalfleet("table", "grid", "--format", "json").out)["cells"]
+    return {f"{cell['model']}/{cell['task']}": cell["value"] for cell in cells}
+
+
+def test_each_cell_is_an_ordinary_run_and_only_new_ones_are_done(evalfleet, sweep, server):
+    printed = sweep()
+    assert printed.out.index("step-9") < printed.out.index("step-10")
+    assert scores(evalfleet) == {"step-9/sums": 0, "step-9/math": 1, "step-10/sums": 0.75, "step-10/math": 1}
+    assert "Accuracy: 0.750" in evalfleet("show", "grid/step-10/sums").out
+
+    sweep()
+    assert not server.requests
+    sweep(models=["step-9", "step-10", "org/step-11"])
+    assert Counter(request["model"] for request in server.requests) == {"org/step-11": 21}
+    assert scores(evalfleet)["step-11/sums"] == 0.75
+
+
+def test_a_flag_goes_to_each_task_that_has_it_and_overrules_the_suite(sweep, server):
+    sweep("--max-tokens", 9, "--protocol", "standard", "--num-questions=2")
+    assert [request["max_tokens"] for request in server.requests] == [9] * 6
+
+
+def test_a_failing_cell_stops_no_other_and_is_resumed(evalfleet, sweep, server):
+    server.answer = lambda body: (
+        web.Response(status=400, text="no chats") if "messages" in body else by_model(body)
+    )
+    printed = sweep(expect=3)
+    assert "2 of 4 cells are incomplete" in printed.err
+    assert "step-10/math: 1 of 1 samples failed" in printed.err
+    assert scores(evalfleet)["step-10/sums"] == 0.75
+
+    server.answer = by_model
+    server.requests.clear()
+    evalfleet(*shlex.split(printed.err.partition("To resume: evalfleet ")[2]))
+    assert len(server.requests) == 2
+
+
+def test_concurrency_holds_over_all_cells_and_leaves_no_gap_between_them(sweep, server):
+    async def a_cells_first_sample_waits_for_the_next_cell(body):
+        while question_in(body) == "What is 0 + 1?" and server.requests[-1]["model"] == "step-9":
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.01)
+        return by_model(body)
+
+    server.answer = a_cells_first_sample_waits_for_the_next_cell
+    sweep("--concurrency", 4)
+    assert server.most_in_flight == 4
+
+
+def test_questions_that_got_long_answers_start_first(sweep, server):
+    server.answer = lambda body: "word " * (50 if question_in(body) == "What is 17 + 1?" else 2)
+    tasks = ["--tasks", "gsm8k", "--local-data-path", "sums.jsonl", "--num-shots", 0, "--concurrency", 1]
+    sweep(*tasks, suite=(), models=["first"])
+    sweep(*tasks, suite=(), models=["first", "second"])
+    assert [question_in(body).split()[2] for body in server.requests[:3]] == ["17", "0", "1"]
+
+
+def test_models_with_one_name_get_folders_of_their_own_for_good(sweep, tmp_path):
+    sweep(models=["a/m", "b/m"])
+    sweep(models=["b/m"])
+    assert load_run("grid/m/sums").summary["model"] == "a/m"
+    assert load_run("grid/b-m/sums").summary["model"] == "b/m"
+
+
+def test_a_dry_run_shows_the_grid_and_stores_nothing(sweep, server, tmp_path):
+    printed = sweep(
+        "--dry-run", "--rpm", 60, "--chat", "--price", "step-9=0,1000", "step-10=0,0", "--max-tokens", 100
+    )
+    assert "step-10/sums: 20 samples" in printed.out
+    assert "| What is 0 + 1?" in printed.out
+    assert "at most $2.10" in printed.out
+    assert not server.requests
+    assert not (tmp_path / "grid").exists()
+
+
+@pytest.mark.parametrize(
+    ("suite", "flags", "message"),
+    [
+        ("- gsm8k\n- gsm8k", [], "give each a `label`"),
+        ("- task: gsm8k\n  num-shot: 1", [], "task 1: gsm8k has no option `num-shot`"),
+        ("- task: gsm8k\n  num-shots: many", [], "gsm8k: --num-shots"),
+        ("- task: gsm8k\n  model-path: m", [], "holds for the whole sweep"),
+        ("- task: gsm8k\n  label: ..", [], "has to name a folder"),
+        ("- gsm9k", [], "Unknown task"),
+        ("tasks: [", [], "Cannot read the suite"),
+        ("", [], "has to hold only `tasks:`"),
+        ("- math", ["--protocol", "sglang"], "None of these tasks has --protocol"),
+        ("- {task: gsm8k, sample: true}\n- {task: math, local-data-path: gone.jsonl}", [], "gone.jsonl"),
+        ("- {task: gsm8k, sample: true}", ["--max-cost", 1], "--max-cost would count no call"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_any_call(sweep, server, tmp_path, suite, flags, message):
+    (tmp_path / "suite.yaml").write_text(suite)
+    assert message in sweep(*flags, expect=2).err
+    assert not server.requests
+
+
+def test_a_cell_with_other_settings_is_refused_before_any_call(sweep, server):
+    sweep()
+    assert "max_tokens: stored 7, now 8" in sweep("--max-tokens", 8, models=["new", "step-9"], expect=2).err
+    assert not server.requests

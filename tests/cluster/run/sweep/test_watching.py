@@ -1,0 +1,88 @@
+"""--watch, with a server in place of the replicas that would load each folder."""
+
+import shutil
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from cluster.run import roles
+from cluster.run.session import Session
+from cluster.run.sweep import checkpoints
+from cluster.run.sweep.cells import Planner
+from cluster.run.sweep.schedule import Sweep
+from cluster.run.sweep.suite import read_suite
+from evalfleet import Options
+from evalfleet.calls.server import ServerConnector
+from tests.support.in_process import without_ray
+from tests.support.model_server import ModelServer
+from tests.support.tiny_models import save_tiny_model
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture
+def watch(tmp_path, monkeypatch):
+    """Gives the sweep, the models loaded so far, and a function that lets it run until a condition holds."""
+    loaded, held = [], set()
+
+    @contextmanager
+    def provide(role, run_id, stop, keep_warm):
+        assert not keep_warm
+        loaded.append(name := role.choice.name.rpartition("/")[2])
+        held.add(name)
+        yield ServerConnector.of(Options(base_url=server.url, model_path=name).model())
+        held.remove(name)
+
+    def until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert sweep.advance(session) and time.monotonic() < deadline
+
+    monkeypatch.setattr(checkpoints, "QUIET_S", 0.01)
+    monkeypatch.setattr(roles, "provide", provide)
+    monkeypatch.setattr("cluster.run.sweep.schedule._models_at_once", lambda *_: 1)
+    monkeypatch.setattr("cluster.run.preflight.check_models", lambda _: None)
+    (tmp_path / "suite.yaml").write_text("- {task: gsm8k, sample: true, num-questions: 2}")
+    planner = Planner(read_suite(tmp_path / "suite.yaml"), str(tmp_path / "grid"))
+    sweep = Sweep(planner, [str(tmp_path / "step-*")], watch=True, export=None)
+    with ModelServer(lambda _: "1") as server, without_ray(), Session() as session:
+        yield sweep, loaded, until
+        assert not held
+
+
+def write(checkpoint, folder):
+    shutil.copytree(checkpoint, folder, copy_function=shutil.copy)
+    return folder
+
+
+def is_idle(sweep, cells):
+    return lambda: len(sweep.cells) == cells and not sweep.shortfall()
+
+
+def test_the_newest_comes_first_and_a_half_written_one_waits(watch, checkpoint, tmp_path):
+    sweep, loaded, until = watch
+    for step in (1, 2, 3):
+        weights = write(checkpoint, tmp_path / f"step-{step}") / "model.safetensors"
+        time.sleep(0.02)
+    weights.write_bytes(weights.read_bytes()[:-100])
+    until(is_idle(sweep, 2))
+    assert loaded == ["step-2", "step-1"]
+
+    shutil.copy(checkpoint / "model.safetensors", weights)
+    until(is_idle(sweep, 3))
+    assert loaded == ["step-2", "step-1", "step-3"]
+
+
+def test_a_checkpoint_that_is_deleted_under_it_is_skipped(watch, checkpoint, tmp_path):
+    sweep, loaded, until = watch
+    for step in (1, 2):
+        write(checkpoint, tmp_path / f"step-{step}")
+        time.sleep(0.02)
+    until(lambda: len(sweep.cells) == 2)
+    shutil.rmtree(tmp_path / "step-1")
+    until(is_idle(sweep, 1))
+    assert loaded == ["step-2"]
