@@ -62,7 +62,7 @@ def main(argv: list[str]) -> int:
         return 0
     for record in records:
         print(render_sample(record, run.spec, whole=bool(options.sample)), end="\n\n")
-    rest = f". The first {len(records):,} are shown: give --limit N or --limit all for more."
+    rest = f", {len(records):,} of them shown. Give --limit N or --limit all for more."
     print(
         f"{len(chosen):,} of {count_of(table.num_rows, 'stored sample')}"
         + rest * (len(records) < len(chosen))

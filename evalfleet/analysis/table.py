@@ -100,8 +100,11 @@ def _model_labels(runs: Sequence[StoredRun]) -> list[str]:
         sharing.setdefault((labels[at], run.place.task), []).append(at)
     for positions in sharing.values():
         if len(positions) > 1:
-            for at, label in zip(positions, run_labels([runs[at] for at in positions]), strict=True):
-                labels[at] = label
+            apart = run_labels([runs[at] for at in positions])
+            # In hot/math and cold/math, the end names the column.
+            ends_alike = len({label.rpartition("/")[2] for label in apart}) == 1
+            for at, label in zip(positions, apart, strict=True):
+                labels[at] = label.rpartition("/")[0] if ends_alike else label
     return labels
 
 

@@ -54,9 +54,7 @@ def test_show_lists_samples_as_text(evalfleet, mixed, flags, listed):
 def test_show_lists_twenty_samples_unless_asked_for_more(evalfleet):
     store_run("a", answers([0] * 30))
     assert evalfleet("show", "a", "--wrong").out.count("Sample ") == 20
-    assert (
-        "30 of 30 stored samples. The first 3 are shown" in evalfleet("show", "a", "--wrong", "--limit=3").out
-    )
+    assert "30 of 30 stored samples, 3 of them shown" in evalfleet("show", "a", "--wrong", "--limit=3").out
     assert evalfleet("show", "a", "--wrong", "--limit", "all").out.count("Sample ") == 30
 
 

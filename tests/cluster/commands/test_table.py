@@ -64,6 +64,12 @@ def test_loose_runs_never_share_a_cell(tmp_path):
     assert tabulate([tmp_path, tmp_path / "a"]).models == ["cold", "hot", "one/tiny", "two/tiny", "x"]
 
 
+def test_one_model_in_two_folders_has_two_rows(tmp_path):
+    for name in ("hot/a", "hot/b", "cold/a", "cold/b"):
+        store_run(tmp_path / name, first_right(1, 2), task=name[-1])
+    assert tabulate([tmp_path]).models == ["cold", "hot"]
+
+
 def test_a_sweeps_labels_name_its_tasks(tmp_path):
     for folder in ("lm-eval-mmlu", "five shots"):
         store_run(tmp_path / "m" / folder, first_right(1, 2), task="lm-eval/mmlu")
