@@ -3,7 +3,7 @@
 import math
 import textwrap
 
-from evalfleet.analysis.figures import one_line
+from evalfleet.analysis.figures import figure, one_line
 from evalfleet.store.records import Record
 from evalfleet.store.spec import RunSpec
 from evalfleet.system.letters import option_letters
@@ -21,6 +21,8 @@ def render_sample(row: Record, spec: RunSpec, *, whole: bool) -> str:
     title = f"Sample {one_line(row['sample_id'])}" + f", repeat {row['repeat']}" * (spec.repeats > 1)
     texts = {name: row[name] for name in _TEXTS} | {"choices": _choices(row)}
     texts |= {name: f"{row[name]:.4g}" for name in spec.scores if row.get(name) is not None}
+    if not row["choices"] and row.get("loglikelihoods"):
+        texts["loglikelihoods"] = ", ".join(figure(log, ".2f") for log in row["loglikelihoods"])
     if whole and row["thinking"]:
         texts["thinking"] = row["thinking"]
     fields = [_field(name, text, whole) for name, text in texts.items() if text is not None]

@@ -45,7 +45,13 @@ def _script_lines(summary: dict[str, Any]) -> Iterator[str]:
             yield f"{name.title()}: {value:.3f}"
     if summary["output_tokens_per_s"] is not None:
         yield f"Latency: {summary['latency_s']:.3f} s"
-        yield f"Output throughput: {summary['output_tokens_per_s']:.3f} token/s"
+        if _generates(summary):
+            yield f"Output throughput: {summary['output_tokens_per_s']:.3f} token/s"
+
+
+def _generates(summary: dict[str, Any]) -> bool:
+    """A run of likelihoods alone has no output to time or to cut off."""
+    return bool(summary["output_tokens"] or not summary["usage"].get("model", {}).get("asked_tokens"))
 
 
 def _details(summary: dict[str, Any], study: Study | None) -> Iterator[str]:
@@ -58,7 +64,7 @@ def _details(summary: dict[str, Any], study: Study | None) -> Iterator[str]:
             yield one_line(
                 f"{name.replace('majority_vote', 'Majority vote')}: {with_interval(estimate)}{remark}"
             )
-    if (truncated := metrics["truncated"]["value"]) is not None:
+    if (truncated := metrics["truncated"]["value"]) is not None and _generates(summary):
         yield f"Cut off by the token limit: {truncated:.1%}"
     for name, title in (
         ("refused", "Refused or filtered"),

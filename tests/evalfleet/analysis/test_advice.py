@@ -45,7 +45,11 @@ def test_replies_that_a_stop_string_ended_before_any_answer(tmp_path, stop_strin
 
 def test_what_a_model_computed_and_cut_and_what_its_server_did(evalfleet, tmp_path):
     usage = Usage(asked_tokens=9000, computed_tokens=1500, cut_contexts=2, caveats=["It templates prompts."])
-    out = evalfleet("show", store_run(tmp_path, answers([1]), progress=Progress(usage={"model": usage}))).out
+    rows = [answer(0, True, completion_tokens=0)]
+    out = evalfleet(
+        "show", store_run(tmp_path, rows, progress=Progress(elapsed_s=1, usage={"model": usage}))
+    ).out
+    assert "Latency" in out and "throughput" not in out and "token limit" not in out
     assert "Likelihood tokens computed: 1,500 of 9,000 asked for" in out
     assert "Note: The start of 2 contexts was cut off" in out and "Note: It templates prompts." in out
 
