@@ -6,8 +6,7 @@ from typing import Any
 
 from evalfleet.grading import Grader
 from evalfleet.models import Model
-from evalfleet.options.graders import grader_version
-from evalfleet.options.graders import needs_judge as needs_judge
+from evalfleet.options.graders import grader_version, needs_judge
 from evalfleet.sandbox import NoSandbox, Sandbox
 from evalfleet.store.spec import model_settings
 from evalfleet.system.code import code_digest
@@ -65,7 +64,3 @@ class Grading:
 
             return tests_problem(reference)
         return reference_problem(self.name, reference, choices)
-
-
-def grader_for(name: str, judge: Model | None, rubric: str | None, max_tokens: int) -> Grader:
-    return Grading(name, rubric, None, max_tokens).build(judge)

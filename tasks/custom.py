@@ -1,8 +1,9 @@
 """Your own questions, from a file or a hub dataset, with no code."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -10,7 +11,9 @@ from pydantic import Field, model_validator
 
 from evalfleet.data.files import Row, read_rows, read_text
 from evalfleet.data.files.choices import AnswerKind, Choices, answer_letters, lettered_columns, read_choices
+from evalfleet.data.files.gradable import attempt, gradable
 from evalfleet.data.files.names import MissingColumn, fold, missing, no_such_column
+from evalfleet.data.files.row import Ungradable
 from evalfleet.data.files.template import fill, placeholders, with_line_breaks
 from evalfleet.data.files.values import as_text
 from evalfleet.data.hub import read_hub_rows
@@ -18,6 +21,8 @@ from evalfleet.errors import BadInput
 from evalfleet.models import Prompt
 from evalfleet.options import InnerName, Name, Options
 from evalfleet.options.marks import Mark
+from evalfleet.system.letters import lettered
+from evalfleet.system.references import accepted_answers
 from evalfleet.task import Sample, Task
 from judge.sandbox.python_tests import TESTS_NAMES, tests_in
 
@@ -25,8 +30,12 @@ QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instructio
 ANSWER_NAMES: tuple[str, ...] = ("answer", "reference", "target", "label", "gold", "expected", "ground_truth")
 ANSWER_NAMES += ("answer_key", "correct_answer", "final_answer", "expected_answer")
 OTHER_ANSWER_NAMES = ("solution", "output")
+LIST_NAMES = ("answers", "accepted_answers", "correct_answers", "references")
 CHOICES_NAMES = ("choices", "options")
 CHOICE_TEMPLATE = "{question}\n\n{choices}\n\nEnd your reply with the letter of the right choice: Answer: X"
+SEVERAL_TEMPLATE = (
+    "{question}\n\n{choices}\n\nEnd your reply with the letters of all right choices: Answer: X, Y"
+)
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*(?:,[0-9]{3})*)(?:\.[0-9]+)?"
 _AFTER_WORKING = re.compile(rf"(?:^|\n)#### *({_NUMBER})\s*\Z")
@@ -39,7 +48,7 @@ class CustomOptions(Options):
     """Your dataset"""
 
     dataset: Annotated[Name | None, _OPERATIONAL] = None
-    """A dataset on the hub, or a folder laid out like one, in place of --local-data-path."""
+    """ORG/NAME or ORG/NAME@REVISION on the hub, or a folder laid out like one. Or give --local-data-path."""
     dataset_config: Annotated[InnerName | None, _OPERATIONAL] = None
     """Its configuration, if it has several."""
     split: Annotated[InnerName, _OPERATIONAL] = "test"
@@ -52,6 +61,8 @@ class CustomOptions(Options):
     """The column that lists the choices, a column for each, or `none`. Default: those with usual names."""
     answer_kind: Annotated[AnswerKind | None, _OPERATIONAL] = None
     """How an answer names its choice; an index counts from 0 or from 1. Default: the only way that fits."""
+    accepted_answers: Annotated[bool, _OPERATIONAL, Mark.LATER] = False
+    """Each answer's cell is a list, of which any one is right. JSON and Parquet lists need no flag."""
     prompt_template: Annotated[str | None, Field(min_length=1, max_length=100_000), _OPERATIONAL] = None
     """The prompt, with {question}, {choices} and any other {column}."""
     prompt_template_path: Annotated[Path | None, _OPERATIONAL] = None
@@ -84,28 +95,64 @@ class Custom(Task[CustomOptions]):
         headers = Row({name: None for row in rows for name in row}, rows[0].where)
         has_tests = options.grader == "python-tests"
         choice_columns = [] if has_tests else find_choice_columns(headers, options.choices_field)
-        template = template or (CHOICE_TEMPLATE if choice_columns else "{question}")
-        check_template(template, headers, answer, choice_columns)
+        if template:
+            check_template(template, headers, answer, choice_columns)
 
-        choices = [read_choices(row, choice_columns) if choice_columns else Choices(()) for row in rows]
+        choices: dict[int, Choices] = {}
         if choice_columns:
-            references = answer_letters(rows, answer, choices, options.answer_kind)
+            choices, references = self.read_choices(rows, answer, choice_columns)
             self.fitting_grader = "choice"
-        elif has_tests:
-            references = [tests_in(row, answer) for row in rows]
         else:
-            references = [final_answer(row.text(answer)) for row in rows]
-            if all(re.fullmatch(_NUMBER, reference.strip()) for reference in references):
+            read = partial(self.reference, answer)
+            references = gradable({index: attempt(read, row) for index, row in enumerate(rows)}, self.notes)
+            accepted = [text for reference in references.values() for text in accepted_answers(reference)]
+            if all(re.fullmatch(_NUMBER, text.strip()) for text in accepted):
                 self.fitting_grader = "number"
+            self.note_lists(answer, list(references.values()))
+        self.wording = template or self.default_template(references.values() if choices else ())
 
         # A sample holds none of the template's wording, so that two wordings can be compared.
         self.prompts: dict[str, str] = {}
-        names = sorted(set(placeholders(template)), key=lambda name: (fold(name) == "question", name))
-        for index, (row, reference, offered) in enumerate(zip(rows, references, choices, strict=True)):
-            values = {name: self.value(name, row, offered) for name in names}
-            self.prompts[str(index)] = fill(template, values.__getitem__)
+        names = sorted(set(placeholders(self.wording)), key=lambda name: (fold(name) == "question", name))
+        for index, reference in references.items():
+            offered = choices[index].texts if choices else ()
+            values = {name: self.value(name, rows[index], offered) for name in names}
+            self.prompts[str(index)] = fill(self.wording, values.__getitem__)
             asked = "\n\n".join(text for name, text in values.items() if fold(name) != "choices")
-            yield Sample(id=str(index), input=asked, reference=reference, choices=offered.texts)
+            yield Sample(id=str(index), input=asked, reference=reference, choices=offered)
+
+    def read_choices(
+        self, rows: list[Row], answer: str, columns: list[str]
+    ) -> tuple[dict[int, Choices], dict[int, str]]:
+        found = {
+            index: attempt(partial(read_choices, columns=columns), row) for index, row in enumerate(rows)
+        }
+        choices = gradable(found, [])
+        letters = answer_letters(
+            [rows[index] for index in choices], answer, list(choices.values()), self.options.answer_kind
+        )
+        problems = {index: each for index, each in found.items() if isinstance(each, Ungradable)}
+        return choices, gradable({**problems, **dict(zip(choices, letters, strict=True))}, self.notes)
+
+    def reference(self, column: str, row: Row) -> str:
+        if self.options.grader == "python-tests":
+            return tests_in(row, column)
+        is_named_as_a_list = column in LIST_NAMES and not self.options.answer_field
+        if (self.options.accepted_answers or is_named_as_a_list) and row.filled(column):
+            row = Row({column: row.items_of(column)}, row.where)
+        return final_answer(row.reference(column, as_typed=self.options.grader in ("exact", "llm")))
+
+    def note_lists(self, column: str, references: list[str]) -> None:
+        if any(len(accepted_answers(reference)) > 1 for reference in references):
+            self.notes.append(f"A list in {column!r} is one of accepted answers: any one of them is right.")
+        elif all(reference.startswith(('["', "['")) for reference in references):
+            self.notes.append(f"{column!r} is taken as text. If it lists answers, give --accepted-answers.")
+
+    def default_template(self, letters: Collection[str]) -> str:
+        """The same for every question, so that it does not give away how many choices are right."""
+        if not letters:
+            return "{question}"
+        return SEVERAL_TEMPLATE if any("," in each for each in letters) else CHOICE_TEMPLATE
 
     def prompt(self, sample: Sample) -> Prompt:
         return super().prompt(replace(sample, input=self.prompts[sample.id]))
@@ -115,7 +162,8 @@ class Custom(Task[CustomOptions]):
 
     def answer_names(self) -> list[tuple[str, ...]]:
         """The usual names of the answer's column, the likeliest rank first."""
-        return [TESTS_NAMES] * (self.options.grader == "python-tests") + [ANSWER_NAMES, OTHER_ANSWER_NAMES]
+        ranks = [ANSWER_NAMES, OTHER_ANSWER_NAMES, LIST_NAMES]
+        return [TESTS_NAMES, *ranks] if self.options.grader == "python-tests" else ranks
 
     def template(self) -> str | None:
         if path := self.options.prompt_template_path:
@@ -136,11 +184,11 @@ class Custom(Task[CustomOptions]):
         except MissingColumn as error:
             raise BadInput(f"{error} Name yours with --question-field and --answer-field.") from None
 
-    def value(self, placeholder: str, row: Row, choices: Choices) -> str:
+    def value(self, placeholder: str, row: Row, choices: tuple[str, ...]) -> str:
         if fold(placeholder) == "question":
             return row.text(self.options.question_field or usual_column(row, "question", QUESTION_NAMES))
-        if fold(placeholder) == "choices" and choices.texts:
-            return choices.lettered()
+        if fold(placeholder) == "choices" and choices:
+            return lettered(choices)
         return as_text(row[placeholder]) if row.filled(placeholder) else ""
 
 

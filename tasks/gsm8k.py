@@ -82,10 +82,19 @@ class GSM8K(Task[GSM8KOptions]):
         else:
             self._take_shots(load_split("gsm8k", "train"))
 
+        shown = set() if options.protocol == "sglang" else {asked.strip() for asked, _ in self.shots}
         for index, row in rows:
-            yield Sample(
-                id=str(index), input=row.text("question"), reference=final_answer(row.text("answer"))
-            )
+            question = row.text("question")
+            if question.strip() in shown:
+                self._note_once("Questions that are shown as shots are left out of the score.")
+            elif not row.filled("answer"):
+                self._note_once("Questions that have no answer are left out of the score.")
+            else:
+                yield Sample(id=str(index), input=question, reference=final_answer(row.reference("answer")))
+
+    def _note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _take_shots(self, rows: Iterator[Row]) -> None:
         wanted = self.options.num_shots

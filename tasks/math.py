@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,6 +11,8 @@ from pydantic import Field, model_validator
 
 from evalfleet.data.benchmarks import has_local_split, load_split
 from evalfleet.data.files import Row, read_rows
+from evalfleet.data.files.gradable import attempt, gradable
+from evalfleet.data.files.row import Ungradable
 from evalfleet.errors import BadInput
 from evalfleet.models import Message, Prompt, Sampling
 from evalfleet.options import Count, Options
@@ -50,7 +53,8 @@ class Math(Task[MathOptions]):
     def load(self) -> list[Sample]:
         self.shots = self.read_shots()
         shown = {problem for problem, _ in self.shots}
-        samples = [to_sample(index, row) for index, row in self.rows(self.notes)]
+        found = {index: attempt(partial(to_sample, index), row) for index, row in self.rows(self.notes)}
+        samples = list(gradable(found, self.notes).values())
         scored = [sample for sample in samples if sample.input not in shown]
         if not scored:
             raise BadInput("Every problem is a shot, which leaves none to score. Lower --num-shots.")
@@ -118,10 +122,11 @@ def problem_of(row: Row) -> str:
 
 def reference_of(row: Row) -> str:
     if row.filled("answer") or "solution" not in row:
-        return last_box(row.text("answer")) or row.text("answer")
+        answer = row.reference("answer")
+        return answer if isinstance(row["answer"], list) else last_box(answer) or answer
     if boxed := last_box(row.text("solution")):
         return boxed
-    raise BadInput(rf"{row.where}: the solution has no \boxed{{}} answer. Add one, or an `answer` column.")
+    raise Ungradable(rf"{row.where}: the solution has no \boxed{{}} answer. Add one, or an `answer` column.")
 
 
 def level_of(row: Row) -> str:

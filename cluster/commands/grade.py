@@ -2,24 +2,29 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 
 from cluster.cli import COMMANDS, EXIT_INCOMPLETE
-from cluster.run.grading import open_grading
+from cluster.run.grading import grade_all
 from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
 from evalfleet.analysis.figures import count_of, figure, with_interval
 from evalfleet.analysis.stats import mean, wilson
 from evalfleet.data.files import Row, read_rows
 from evalfleet.data.files.choices import read_choices
+from evalfleet.data.files.gradable import attempt
+from evalfleet.data.files.row import Ungradable
 from evalfleet.grading import Answer, Verdict
 from evalfleet.options import GraderOptions
 from evalfleet.options.graders import GraderName
 from evalfleet.options.marks import Mark
 from evalfleet.store.records import SCORES, Record, graded
+from evalfleet.system.references import accepted_answers
+from judge.sandbox.python_tests import tests_in
 
 _REASONS_SHOWN = 10
 _WITHOUT_CHOICES = ("number", "math", "exact", "math+llm", "python-tests")
@@ -38,11 +43,11 @@ def main(argv: list[str]) -> int:
     options = parse_flags(GradeOptions, argv, "evalfleet grade", COMMANDS["grade"])
     # Every row is read first, so that a bad one costs no call to a judge.
     rows = list(read_rows(options.file, columns=("response", "reference")))
-    answers = [_answer(row, options.grader) for row in rows]
-    with open_grading(options, options.grader) as grade_all:
-        verdicts = iter(grade_all([answer for answer in answers if answer]))
+    answers = [attempt(partial(_answer, options.grader), row) for row in rows]
+    asked = [answer for answer in answers if isinstance(answer, Answer)]
+    verdicts = iter(grade_all(options, options.grader, asked))
     results = [
-        graded({}, next(verdicts) if answer else Verdict(reason="The response is null."))
+        graded({}, next(verdicts) if isinstance(answer, Answer) else Verdict(reason=str(answer)))
         for answer in answers
     ]
     scores = list(dict.fromkeys(name for result in results for name in result[SCORES]))
@@ -50,7 +55,7 @@ def main(argv: list[str]) -> int:
         added = {"prediction": result["prediction"], "correct": result["correct"]}
         print(json.dumps(row.original | added | {name: result[SCORES].get(name) for name in scores}))
     _summarize(rows, results, scores)
-    if empty := sum(not answer.response.strip() for answer in answers if answer):
+    if empty := sum(not answer.response.strip() for answer in asked):
         say(f"Empty: {count_of(empty, 'response')}, counted as wrong. Leave out the rows of failed calls.")
     for name in ("prediction", "correct", *scores):
         if any(name in row.original for row in rows):
@@ -58,11 +63,15 @@ def main(argv: list[str]) -> int:
     return EXIT_INCOMPLETE if any(result["status"] != "ok" for result in results) else 0
 
 
-def _answer(row: Row, grader: str) -> Answer | None:
-    """None for a null response: that is a failed call, and not a wrong answer."""
-    reference = row.text("reference")
-    if "response" in row and row["response"] is None:
-        return None
+def _answer(grader: str, row: Row) -> Answer:
+    as_typed = grader in ("exact", "llm")
+    reference = (
+        tests_in(row, "reference") if grader == "python-tests" else row.reference("reference", as_typed)
+    )
+    if row["response"] is None:  # A failed call, and not a wrong answer.
+        raise Ungradable(f"{row.where}: The response is null.")
+    if grader == "choice" and isinstance(row["reference"], list):
+        reference = ", ".join(accepted_answers(reference))
     has_choices = grader not in _WITHOUT_CHOICES and row.filled("choices") and row["choices"] != []
     return Answer(
         response=row.text("response", allow_empty=True),
@@ -87,4 +96,5 @@ def _summarize(rows: Sequence[Row], results: Sequence[Record], scores: Sequence[
     if ungraded:
         say(f"Ungraded: {count_of(len(ungraded), 'row')}, left out of the figures above")
     for row, result in ungraded[:_REASONS_SHOWN]:
-        say(f"  {row.where}: {' '.join((result['grader_reason'] or '').split())[:300]}")
+        reason = (result["grader_reason"] or "").removeprefix(f"{row.where}: ")
+        say(f"  {row.where}: {' '.join(reason.split())[:300]}")

@@ -1,23 +1,22 @@
-"""Grading in this process, for answers that exist already. Only an LLM judge needs Ray."""
+"""Choosing a grader by a command's options, and grading answers that exist already."""
 
 import asyncio
 import inspect
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from cluster.run import roles
 from cluster.runtime.connect import ray_cluster
 from cluster.runtime.loading import import_object
-from cluster.sharding.recorder import Recorder
-from evalfleet.calls.ledger import Ledger, Metered
+from evalfleet.calls.ledger import Ledger
+from evalfleet.calls.serving import Connector
+from evalfleet.data.files import read_text
 from evalfleet.errors import BadInput, describe
 from evalfleet.grading import Answer, Grader, Verdict
 from evalfleet.options import GraderOptions
-from evalfleet.options.graders import BUILT_IN_GRADERS, registered_graders
+from evalfleet.options.graders import BUILT_IN_GRADERS, needs_judge, registered_graders
 from evalfleet.store.records import failed_verdict
-from judge.assembly import Grading, needs_judge
+from judge.assembly import Grading
 from judge.sandbox import NodeSandbox
 
 _IN_FLIGHT = 256
@@ -26,9 +25,11 @@ _IN_FLIGHT = 256
 def choose_grading(options: GraderOptions, name: str) -> Grading:
     if options.rubric_scale and not (name == "llm" and options.rubric):
         raise BadInput("--rubric-scale needs --grader llm, and a --rubric that says what earns each score.")
+    if options.rubric and not needs_judge(name):
+        raise BadInput(f"--rubric is for the LLM judge, but the grader is {name}. Add --grader llm.")
     return Grading(
         name,
-        read_rubric(options, name),
+        read_text(options.rubric) if options.rubric else None,
         options.rubric_scale,
         options.judge_max_tokens,
         own=_own_grader(name),
@@ -49,52 +50,23 @@ def _own_grader(name: str) -> type[Grader] | None:
     return found
 
 
-def read_rubric(options: GraderOptions, grader: str) -> str | None:
-    if options.rubric is None:
-        return None
-    if not needs_judge(grader):
-        raise BadInput(f"--rubric is for the LLM judge, but the grader is {grader}. Add --grader llm.")
-    from evalfleet.data.files import read_text
-
-    return read_text(options.rubric)
-
-
-def verdict_settings(
-    options: GraderOptions, grader: str, rubric: str | None, judge: dict[str, Any] | None
-) -> dict[str, Any]:
-    return Grading(grader, rubric, None, options.judge_max_tokens).settings(judge)
-
-
-@contextmanager
-def open_grading(
-    options: GraderOptions, name: str, recorder: Recorder | None = None
-) -> Iterator[Callable[[Sequence[Answer]], list[Verdict]]]:
-    """With a `recorder`, the judge's use and cost are kept in that run."""
+def grade_all(options: GraderOptions, name: str, answers: Sequence[Answer]) -> list[Verdict]:
+    """In this process. Only an LLM judge needs Ray."""
     grading = choose_grading(options, name)
-    sandbox = NodeSandbox(unsafe=options.unsafe_no_sandbox)
-    if name == "python-tests":
-        sandbox.check()
-    with ExitStack() as stack:
-        connector = None
-        if needs_judge(name):
-            judge = roles.resolve({"judge": options.judge()}, options.max_cost)["judge"]
-            roles.check_reachable(judge)
-            stack.enter_context(ray_cluster())
-            connector = stack.enter_context(roles.provide(judge, uuid.uuid4().hex))
-        runner = stack.enter_context(asyncio.Runner())
-        ledger = recorder.ledger if recorder else Ledger(options.max_cost)
+    if not grading.needs_judge:
+        sandbox = NodeSandbox(unsafe=options.unsafe_no_sandbox)
+        if name == "python-tests":
+            sandbox.check()
+        return asyncio.run(_grade_all(grading.build(None, sandbox), answers))
 
-        async def grade_all(answers: Sequence[Answer]) -> list[Verdict]:
-            if connector is None:
-                return await _grade_all(grading.build(None, sandbox), answers)
-            async with connector.connect(ledger) as model:
-                metered = Metered(model)
-                verdicts = await _grade_all(grading.build(metered), answers)
-            if recorder:
-                recorder.add([], {"judge": metered.take_tally()})
-            return verdicts
+    async def with_judge(connector: Connector) -> list[Verdict]:
+        async with connector.connect(Ledger(options.max_cost)) as model:
+            return await _grade_all(grading.build(model), answers)
 
-        yield lambda answers: runner.run(grade_all(answers))
+    judge = roles.resolve({"judge": options.judge()}, options.max_cost)["judge"]
+    roles.check_reachable(judge)
+    with ray_cluster(), roles.provide(judge, uuid.uuid4().hex) as connector:
+        return asyncio.run(with_judge(connector))
 
 
 async def _grade_all(grader: Grader, answers: Sequence[Answer]) -> list[Verdict]:

@@ -119,20 +119,104 @@ def test_answers_become_letters(load, rows, flags, letters):
         (with_choices([1, 2]), r"line 1: the answer '1' could be .* --answer-kind index0\|index1"),
         (with_choices([0, 2], [2, 0, 7]), r"--answer-kind text\|index0"),
         (with_choices(["A"], ["B", "A"]), r"--answer-kind letter\|text"),
-        (with_choices(["A", "B", "D"]), "line 3: the answer 'D' is not the letter of a choice"),
-        (with_choices([0, 3]), "line 2: the answer '3' is not a choice's number"),
-        (
-            with_choices(["dog", "cat"], ["cat", "cat", "dog"]),
-            "line 2: .* not the text of exactly one choice",
-        ),
-        (with_choices(["A"], "cat, dog"), "expected 2 to 26 choices, and found 1"),
+        (with_choices(["A", "E", "D"]), "line 2: the answer 'E' is not the letter of a choice"),
+        (with_choices([0, 3, 1]), r"line 3: .* --answer-kind index0\|index1"),
+        (with_choices(["A"], "cat, dog"), "expected 2 to 702 choices, and found 1"),
         (with_choices(["A"], ["cat", None]), "one of the choices is empty"),
-        ([{"question": "q", "A": "cat", "B": "", "C": "eel", "answer": "C"}], "'B' is empty"),
+        ([{"question": "q", "A": "cat", "B": "", "C": "eel", "answer": "C"}], "one of the choices is empty"),
     ],
 )
 def test_choices_are_never_guessed(load, rows, message):
     with pytest.raises(BadInput, match=message):
         load(rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (with_choices(["A"], ["cat"]), "line 1: expected 2 to 702 choices, and found 1"),
+        (with_choices(["A"], None), "found 0"),
+        (with_choices(["D"]), "'D' is not the letter of a choice"),
+        (with_choices([None]), "is not the letter of a choice"),
+    ],
+)
+def test_a_row_that_cannot_be_graded_costs_only_itself(load, rows, cause):
+    task, samples = load(rows + with_choices("BC"))
+
+    assert [(sample.id, sample.reference) for sample in samples] == [("1", "B"), ("2", "C")]
+    assert task.notes[0].startswith("1 of 3 rows cannot be graded")
+    assert cause in task.notes[0]
+
+
+@pytest.mark.parametrize("answer", ["A, C", "AC", "c;a", "A and C", "['A', 'C']", ["C", "A"]])
+def test_several_right_choices(load, answer):
+    task, samples = load(with_choices([answer, "B"]))
+
+    assert [sample.reference for sample in samples] == ["A, C", "B"]
+    assert all("letters of all right choices" in task.prompt(sample) for sample in samples)
+
+
+@pytest.mark.parametrize("answer", [[0, 2], "0,2", ["cat", "eel"]])
+def test_several_right_choices_by_number_or_text(load, answer):
+    assert load(with_choices([answer]))[1][0].reference == "A, C"
+
+
+@pytest.mark.parametrize("answer", ["AB", "intent 27"])
+def test_more_choices_than_letters(load, answer):
+    task, [sample] = load(with_choices([answer], [f"intent {number}" for number in range(77)]))
+
+    assert sample.reference == "AB"
+    assert "Z. intent 25\nAA. intent 26\n" in task.prompt(sample)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "column", "flags"),
+    [
+        ("jsonl", "answer", []),
+        ("parquet", "answer", []),
+        ("csv", "answers", []),
+        ("csv", "answer", ["--accepted-answers"]),
+    ],
+)
+def test_a_list_of_accepted_answers(load, suffix, column, flags):
+    answers = [["Paris", "Lutetia"], ["Rome"], []]
+    cells = map(str, answers) if suffix == "csv" else answers
+
+    task, samples = load([{"question": "q", column: cell} for cell in cells], *flags, suffix=suffix)
+
+    assert [sample.reference for sample in samples] == ['Any of: ["Paris", "Lutetia"]', "Rome"]
+    assert task.notes[0].startswith("1 of 3 rows cannot be graded")
+
+
+def test_text_that_looks_like_a_list_stays_text_and_names_the_flag(load):
+    task, [sample] = load([{"question": "Sort b, a.", "answer": '["a", "b"]'}], suffix="csv")
+
+    assert sample.reference == '["a", "b"]'
+    assert "--accepted-answers" in task.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question;answer\nq;1.250\nq;2,5\n",
+        "question;answer\nq;1,250\nq;1.234,50 €\n",
+        "question;answer\nWie viel Gramm sind 1,25 kg?;1.250\n",
+        'question,answer,weight\nq,1.250,"0,125"\n',
+    ],
+)
+def test_a_number_that_decimal_commas_put_in_doubt_is_refused(tmp_path, text):
+    (path := tmp_path / "q.csv").write_text(text)
+    with pytest.raises(BadInput, match=r"line 2: .* decimal commas, .* 1250 or 1\.2500"):
+        custom("--local-data-path", path)
+    assert custom("--local-data-path", path, "--grader=exact")[1][0].reference in ("1.250", "1,250")
+
+
+@pytest.mark.parametrize(
+    "text", ["question;answer\nq;1.250\nq;2.5\n", "question,answer,n\nq,1.250,\n1,2,5\n"]
+)
+def test_a_decimal_point_is_not_in_doubt_without_decimal_commas(tmp_path, text):
+    (path := tmp_path / "q.csv").write_text(text)
+    assert custom("--local-data-path", path)[1][0].reference == "1.250"
 
 
 ROW = {"problem": "Is {x} big?", "Reading Passage": "Once.", "hint": None, "n": 2, "answer": "SECRET"}

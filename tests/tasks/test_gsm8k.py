@@ -66,6 +66,17 @@ def test_shots_from_the_only_file_are_left_out_of_the_score(sums):
     assert "left out of the score" in task.notes[0]
 
 
+def test_no_question_is_its_own_shot(sums):
+    task, samples = loaded(local_data_path=sums, fewshot_path=sums, num_shots=2)
+    assert [sample.id for sample in samples] == ["2", "3"]
+    assert task.notes == ["Questions that are shown as shots are left out of the score."]
+
+
+def test_the_training_set_is_not_scored_on_its_shots(data_dir, monkeypatch):
+    monkeypatch.setenv("EVALFLEET_DATA_DIR", str(data_dir))
+    assert loaded(local_data_path=data_dir / "gsm8k" / "train.jsonl")[1][0].id == "5"
+
+
 def test_shots_come_from_the_training_set_where_there_is_one(sums, data_dir, monkeypatch):
     monkeypatch.setenv("EVALFLEET_DATA_DIR", str(data_dir))
     first = json.loads((data_dir / "gsm8k" / "train.jsonl").read_text().splitlines()[0])
@@ -76,7 +87,7 @@ def test_shots_come_from_the_training_set_where_there_is_one(sums, data_dir, mon
 
 def test_a_chat_has_its_shots_as_turns_and_no_text_stops(sums):
     task, samples = loaded(local_data_path=sums, fewshot_path=sums, num_shots=1, chat=True)
-    assert task.prompt(samples[3]) == [
+    assert task.prompt(samples[-1]) == [
         {"role": "user", "content": "What is 0 + 1?"},
         {"role": "assistant", "content": "#### 1"},
         {"role": "user", "content": "What is 3 + 1?"},

@@ -116,3 +116,21 @@ def test_replayed_solutions_end_to_end(ray_cluster, data_dir, tmp_path):
     assert summary["breakdowns"]["level"]["Level 5"]["n"] == 134
     assert "134 level-5 rows" in summary["notes"][0]
     assert "134 level-5 rows" in done.stdout + done.stderr
+
+
+def test_equal_answers_win_a_majority_vote_together(evalfleet, tmp_path):
+    """In the first question they are right, and in the second wrong."""
+    data = tmp_path / "q.jsonl"
+    data.write_text('{"problem": "First", "answer": "x+1"}\n{"problem": "Second", "answer": "3"}\n')
+    answers = {
+        "First": ["x+1", "1+x", "(2x+2)/2", "3", "3"],
+        "Second": [r"2\sqrt2", r"\sqrt8", "2^{3/2}", "3", "3"],
+    }
+
+    with ModelServer(lambda body: rf"\boxed{{{answers[question_in(body).split()[0]].pop()}}}") as server:
+        flags = ["--local-data-path", data, "--repeats=5", "--temperature=1", "--base-url", server.url]
+        evalfleet("run", "math", *flags, "--output-dir", tmp_path / "run")
+
+    summary, samples = load_run(tmp_path / "run")
+    assert len(set(samples["vote_key"].drop_null().to_pylist())) == 1
+    assert summary["metrics"]["majority_vote"]["value"] == 0.5

@@ -3,6 +3,7 @@
 import csv
 import re
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ from evalfleet.errors import BadInput
 
 _DELIMITERS = "\t,;|"
 _LINES_IN_HEAD = 10_000
+_DECIMAL = (
+    r"-?\d{1,20}(?:\.\d{3}(?=[.,]))*(?P<mark>[.,])(?:\d\d?|\d{4,20}|(?<=\b0.)\d{3})(?: ?[^\W\d]{1,5}| ?[%€])?"
+)
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 
 
@@ -38,10 +42,25 @@ def read_csv(text: TextFile, columns: Columns, usual_delimiter: str) -> Iterator
     if header is None:
         raise header_not_found(text.source, heads[delimiter], columns)
     table = [cells for number, cells in heads[delimiter] if number >= header[0]]
+    commas = _has_decimal_commas(text, delimiter)
     lines = _lines(text, _dialect(text, delimiter, header, table), skip=header[0] - 1)
     prefix = f"{text.source}, line"
     cure = f"Put quotes around a value that holds {delimiter!r}, or give the column a name."
-    yield from rows_under(next(lines), _unshifted(lines, table, prefix, cure), prefix, cure)
+    yield from rows_under(
+        next(lines), _unshifted(lines, table, prefix, cure), prefix, cure, has_decimal_commas=commas
+    )
+
+
+def _has_decimal_commas(text: TextFile, delimiter: str) -> bool:
+    """Whether numbers such as 2,5 are as common as 2.5: as whole cells or, between semicolons, anywhere."""
+    cell = re.escape(delimiter) + r"\n"
+    for edge in [cell, cell + " ?"] if delimiter == ";" else [cell]:
+        number = re.compile(rf'(?<![^{edge}])("?) ?{_DECIMAL}\1(?![^{edge}])')
+        found = (each for line in text.lines() for each in number.finditer(line))
+        marks = Counter(each["mark"] for each in found if each[1] or each["mark"] != delimiter)
+        if marks[","] >= max(1, marks["."]):
+            return True
+    return False
 
 
 def _unshifted(lines: Iterator[Line], table: list[list[str]], prefix: str, cure: str) -> Iterator[Line]:

@@ -1,21 +1,30 @@
 """One row of a file, whatever its format."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalfleet.data.files.lists import parse_list
 from evalfleet.data.files.names import matching, no_such_column
-from evalfleet.data.files.values import Unreadable, as_json, as_text, is_blank
+from evalfleet.data.files.values import Unreadable, as_json, as_text, excerpt, is_blank
 from evalfleet.errors import BadInput
+from evalfleet.system.references import any_of
+
+_IN_DOUBT = re.compile(r"(?:\A|####)\W{0,3}([1-9]\d{0,2})[.,](\d{3})(?: ?[^\d\s.,]{1,20})?\s*\Z")
+
+
+class Ungradable(BadInput):
+    """No reply to this row's question could be graded. That costs the row, and not the file."""
 
 
 class Row(Mapping[str, Any]):
     """Values by column name, which matches whatever its case, spaces, hyphens and underscores."""
 
-    __slots__ = ("_cells", "where")
+    __slots__ = ("_cells", "_has_decimal_commas", "where")
 
-    def __init__(self, cells: dict[str, Any], where: str) -> None:
+    def __init__(self, cells: dict[str, Any], where: str, *, has_decimal_commas: bool = False) -> None:
         self._cells = cells
+        self._has_decimal_commas = has_decimal_commas
         self.where = where
         """The file and line, to start a message with."""
 
@@ -58,6 +67,26 @@ class Row(Mapping[str, Any]):
         if not allow_empty and (not value or value.isspace()):
             raise BadInput(f"{self.where}: {name!r} is empty. Fill it in, or remove the row.")
         return value
+
+    def reference(self, name: str, as_typed: bool = False) -> str:
+        """The value as a reference for the graders. A list is one of accepted answers.
+
+        A number that the file's decimal commas put in doubt is refused, unless it is compared `as_typed`.
+        """
+        value = self.get(name)
+        if name in self and (is_blank(value) or (isinstance(value, list) and all(map(is_blank, value)))):
+            raise Ungradable(f"{self.where}: {name!r} is {'null' if value is None else 'empty'}. Fill it in.")
+        if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+            return any_of([as_text(item) for item in value if not is_blank(item)])
+        text = self.text(name)
+        if self._has_decimal_commas and not as_typed and (number := _IN_DOUBT.search(text)):
+            whole, rest = number.groups()
+            raise BadInput(
+                f"{self.where}: the file seems to use decimal commas, so {excerpt(text[number.start(1) :])} "
+                f"could be {whole}{rest} or {whole}.{rest}0. Write it as one of those: the graders read "
+                "a decimal point."
+            )
+        return text
 
     def items_of(self, name: str) -> list[Any]:
         """A list, also from a cell that holds one as JSON, as Python prints it, or with an item a line."""

@@ -32,7 +32,9 @@ def header_not_found(source: str, head: Sequence[Line], columns: Columns) -> Bad
     return no_such_column(f"{source}, line {number}", missing(headers, columns)[0], headers)
 
 
-def rows_under(header: Line, lines: Iterable[Line], prefix: str, too_many_cells: str) -> Iterator[Row]:
+def rows_under(
+    header: Line, lines: Iterable[Line], prefix: str, too_many_cells: str, *, has_decimal_commas: bool = False
+) -> Iterator[Row]:
     """`prefix` and a line's number say where a row is."""
     header_number, header_cells = header
     width = extent(header_cells)
@@ -49,7 +51,7 @@ def rows_under(header: Line, lines: Iterable[Line], prefix: str, too_many_cells:
         row = dict(zip(names, cells + [""] * (width - len(cells)), strict=False))
         for name in repeated:
             row[name] = Unreadable(_texts([row[name]])[0], "is the name of several columns. Rename one.")
-        yield Row(row, where)
+        yield Row(row, where, has_decimal_commas=has_decimal_commas)
 
 
 def extent(cells: Sequence[Any]) -> int:

@@ -52,7 +52,9 @@ def test_rows_come_back_in_order_with_their_verdicts(tmp_path, grade):
 
 def test_choices_come_from_their_column(tmp_path, grade):
     path = tmp_path / "outputs.csv"
-    path.write_text("Response,Reference,Choices\nIt is Paris.,B,London|Paris\n(A),Paris,London|Paris\nC,C,\n")
+    path.write_text(
+        "Response,Reference,Choices\nIt is Paris.,B,London|Paris\n(A),Paris,London|Paris\nC,C,\nA,A,Rome\n"
+    )
 
     _, printed, _ = grade(path, "--grader", "choice")
 
@@ -60,6 +62,7 @@ def test_choices_come_from_their_column(tmp_path, grade):
         ("B", True),
         ("A", False),
         ("C", True),
+        (None, None),
     ]
 
 
@@ -67,12 +70,14 @@ def test_what_cannot_be_graded_is_not_wrong(tmp_path, grade):
     rows = [
         {"response": "4", "reference": "Paris"},
         {"response": None, "reference": "4"},
-        {"response": "4", "reference": "4"},
+        {"response": "4", "reference": ["four", 4]},
+        {"response": "4", "reference": ""},
     ]
 
     code, printed, summary = grade(write_rows(tmp_path, rows), "--grader", "number")
 
-    assert (code, [row["correct"] for row in printed]) == (3, [None, None, True])
+    assert (code, [row["correct"] for row in printed]) == (3, [None, None, True, None])
+    assert "line 4: 'reference' is empty" in summary
     assert "Accuracy: 1.000" in summary
     assert "line 1: The reference cannot be read" in summary
     assert "line 2: The response is null" in summary
@@ -81,7 +86,11 @@ def test_what_cannot_be_graded_is_not_wrong(tmp_path, grade):
 @pytest.mark.parametrize(
     ("row", "flags", "cause"),
     [
-        ({"response": "4", "reference": ""}, ["--grader", "number"], "line 2: 'reference' is empty"),
+        (
+            {"response": "4", "reference": {"a": 4}},
+            ["--grader", "number"],
+            "line 2: 'reference' holds an object",
+        ),
         ({"reference": "4"}, ["--grader", "number"], "response"),
         ({"response": "4", "reference": "4"}, [], "--grader"),
         ({"response": "4", "reference": "4"}, ["--grader", "sglang"], "--grader"),

@@ -8,7 +8,11 @@ import pytest
 
 from cluster.run.grading import choose_grading
 from cluster.runtime import loading
+from evalfleet import load_run
 from evalfleet.options import GraderOptions
+from tests.support.api_server import ApiServer
+from tests.support.commands import evalfleet_command, run
+from tests.support.model_server import ModelServer
 from tests.support.scripted_jobs import ScriptedApi
 
 MODULE = """
@@ -55,6 +59,63 @@ def test_grade_reports_the_scores_of_a_users_grader(evalfleet, module, name):
     assert [(row["correct"], row["brevity"]) for row in rows] == [(True, 1), (False, 0.25), (None, None)]
     assert "brevity: 0.625" in printed.err
     assert "line 4: ZeroDivisionError" in printed.err
+
+
+def test_an_edited_grader_regrades_without_the_model(evalfleet, module):
+    Path("q.csv").write_text("question,answer\n2 + 2?,4\n")
+
+    def brevity(*command, folder):
+        sys.modules.pop("no_llm", None)
+        evalfleet(*command, "--grader", "no_llm:Brief", "--output-dir", folder)
+        return load_run(folder)[0]["metrics"]["brevity"]["value"]
+
+    with ModelServer(lambda body: "Surely 4") as server:
+        command = ["run", "custom", "--local-data-path", "q.csv", "--base-url", server.url]
+        assert brevity(*command, folder="run") == 0.5
+        module.write_text(MODULE.replace("1 / len", "10 / len"))
+        assert brevity(*command, folder="run") == 5
+    assert len(server.requests) == 1
+    assert brevity("rescore", "run", folder="again") == 5
+
+
+@pytest.mark.slow
+def test_a_grader_in_the_current_folder_reaches_the_workers(module, ray_cluster):
+    Path("q.csv").write_text("question,answer\n2 + 2?,4\n")
+    with ModelServer(lambda body: "Surely 4") as server:
+        flags = ["--local-data-path", "q.csv", "--base-url", server.url, "--output-dir", "run"]
+        run(
+            evalfleet_command("run", "custom", "--grader", "no_llm:Brief", *flags),
+            env=ray_cluster.env,
+            cwd=module.parent,
+        )
+    assert load_run("run")[0]["metrics"]["brevity"]["value"] == 0.5
+
+
+@pytest.mark.slow
+def test_a_judge_scores_a_run_on_the_rubrics_scale(module, ray_cluster):
+    Path("q.csv").write_text("question,answer\n2 + 2?,4\n")
+    Path("rubric.txt").write_text("5 is right and explained.")
+    rating = json.dumps({"final_answer": "4", "reason": "Terse.", "score": 3})
+    with ModelServer(lambda body: "4") as server, ApiServer(lambda body: rating) as api:
+        flags = [
+            "--local-data-path",
+            "q.csv",
+            "--base-url",
+            server.url,
+            "--output-dir",
+            "run",
+            "--grader=llm",
+        ]
+        flags += [
+            "--rubric=rubric.txt",
+            "--rubric-scale=1-5",
+            "--judge-model=scripted",
+            "--judge-base-url",
+            api.url,
+        ]
+        env = ray_cluster.env | {"OPENAI_API_KEY": "test"}
+        run(evalfleet_command("run", "custom", *flags), env=env, cwd=module.parent)
+    assert load_run("run")[0]["metrics"]["score"]["value"] == 3
 
 
 @pytest.mark.parametrize(
