@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,12 +18,13 @@ from evalfleet.data.files.template import fill, placeholders, with_line_breaks
 from evalfleet.data.files.values import as_text
 from evalfleet.data.hub import read_hub_rows
 from evalfleet.errors import BadInput
+from evalfleet.metrics import Metric
 from evalfleet.models import Prompt
 from evalfleet.options import InnerName, Name, Options
 from evalfleet.options.marks import Mark
-from evalfleet.system.letters import lettered
+from evalfleet.system.letters import lettered, option_letters
 from evalfleet.system.references import accepted_answers
-from evalfleet.task import Sample, Task
+from evalfleet.task import Context, Sample, Solution, Task
 from judge.sandbox.python_tests import TESTS_NAMES, tests_in
 
 QUESTION_NAMES = ("question", "problem", "prompt", "input", "query", "instruction")
@@ -63,10 +64,21 @@ class CustomOptions(Options):
     """How an answer names its choice; an index counts from 0 or from 1. Default: the only way that fits."""
     accepted_answers: Annotated[bool, _OPERATIONAL, Mark.LATER] = False
     """Each answer's cell is a list, of which any one is right. JSON and Parquet lists need no flag."""
+    scoring: Annotated[Literal["generation", "likelihood"], Mark.LATER] = "generation"
+    """`likelihood` takes the choice that the model finds likeliest: for base models. It implies --no-chat."""
     prompt_template: Annotated[str | None, Field(min_length=1, max_length=100_000), _OPERATIONAL] = None
     """The prompt, with {question}, {choices} and any other {column}."""
     prompt_template_path: Annotated[Path | None, _OPERATIONAL] = None
     """A text file that holds the prompt template."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_base_models(cls, given: Any) -> Any:
+        return (
+            {"chat": False, **given}
+            if isinstance(given, dict) and given.get("scoring") == "likelihood"
+            else given
+        )
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:
@@ -74,6 +86,8 @@ class CustomOptions(Options):
             raise ValueError("give either --local-data-path FILE or --dataset NAME")
         if self.prompt_template and self.prompt_template_path:
             raise ValueError("give either --prompt-template or --prompt-template-path")
+        if self.scoring == "likelihood" and self.grader not in (None, "choice"):
+            raise ValueError("--scoring likelihood picks a choice, so it takes no other --grader")
         return self
 
     def file_references(self) -> dict[str, list[str]]:
@@ -88,6 +102,10 @@ class Custom(Task[CustomOptions]):
     options_class = CustomOptions
     fitting_grader = "exact"
 
+    def __new__(cls, options: CustomOptions | None = None) -> "Custom":
+        by_likelihood = cls is Custom and options and options.scoring == "likelihood"
+        return super().__new__(ByLikelihood if by_likelihood else cls)
+
     def load(self) -> Iterator[Sample]:
         options, template = self.options, self.template()
         rows = self.read(needs_question=not template or "question" in map(fold, placeholders(template)))
@@ -95,8 +113,14 @@ class Custom(Task[CustomOptions]):
         headers = Row({name: None for row in rows for name in row}, rows[0].where)
         has_tests = options.grader == "python-tests"
         choice_columns = [] if has_tests else find_choice_columns(headers, options.choices_field)
+        if options.scoring == "likelihood" and not choice_columns:
+            raise BadInput(
+                "--scoring likelihood needs questions with choices. Name them with --choices-field."
+            )
         if template:
-            check_template(template, headers, answer, choice_columns)
+            check_template(
+                template, headers, answer, choice_columns, shows_choices=options.scoring == "generation"
+            )
 
         choices: dict[int, Choices] = {}
         if choice_columns:
@@ -192,6 +216,43 @@ class Custom(Task[CustomOptions]):
         return as_text(row[placeholder]) if row.filled(placeholder) else ""
 
 
+class ByLikelihood(Custom):
+    """The model writes nothing: its answer is the choice that it finds likeliest after the prompt."""
+
+    columns = {"loglikelihoods": list[float], "acc_norm": float}  # noqa: RUF012
+    metrics = (Metric("acc_norm"),)
+
+    def default_template(self, letters: Collection[str]) -> str:
+        return "Question: {question}\nAnswer:"
+
+    def read_choices(
+        self, rows: list[Row], answer: str, columns: list[str]
+    ) -> tuple[dict[int, Choices], dict[int, str]]:
+        choices, references = super().read_choices(rows, answer, columns)
+        if several := [rows[index].where for index, letters in references.items() if "," in letters]:
+            raise BadInput(f"{several[0]}: has several right choices, and --scoring likelihood picks one.")
+        return choices, references
+
+    async def solve(self, sample: Sample, context: Context) -> Solution:
+        prompt, letters = self.prompt(sample), option_letters(len(sample.choices))
+        endings = letters if "choices" in map(fold, placeholders(self.wording)) else sample.choices
+        space = " " if isinstance(prompt, str) and not prompt[-1:].isspace() else ""
+        found = await context.model.loglikelihood(prompt, [space + ending for ending in endings])
+        values = [each.logprob for each in found]
+        # Longer choices are less likely for their length alone.
+        per_character = [value / len(ending) for value, ending in zip(values, endings, strict=True)]
+        is_right_by_length = letters[per_character.index(max(per_character))] == sample.reference
+        return Solution(
+            prompt=prompt,
+            response=letters[values.index(max(values))],
+            prompt_tokens=sum(each.asked_tokens for each in found),
+            columns={"loglikelihoods": values, "acc_norm": float(is_right_by_length)},
+        )
+
+    def _needs_likelihoods(self) -> bool:
+        return True
+
+
 def usual_column(row: Row, role: str, *ranks: tuple[str, ...]) -> str:
     """The one column with a usual name for the role, from the first rank that has any."""
     found = next((found for names in ranks if (found := [name for name in names if name in row])), [])
@@ -215,7 +276,9 @@ def final_answer(answer: str) -> str:
     return ending[1] if (ending := _AFTER_WORKING.search(answer)) else answer
 
 
-def check_template(template: str, headers: Row, answer: str, choices: list[str]) -> None:
+def check_template(
+    template: str, headers: Row, answer: str, choices: list[str], *, shows_choices: bool
+) -> None:
     names = placeholders(template)
     folded = set(map(fold, names))
     if not names:
@@ -226,7 +289,7 @@ def check_template(template: str, headers: Row, answer: str, choices: list[str])
             raise BadInput(f"The prompt template's {{{name}}} would show the model the answer. {cure}")
         if name not in headers and fold(name) != "question" and not (choices and fold(name) == "choices"):
             raise BadInput(f"The prompt template's {{{name}}} is none of the columns {list(headers)}. {cure}")
-    if choices and folded.isdisjoint(["choices", fold(choices[0])]):
+    if shows_choices and choices and folded.isdisjoint(["choices", fold(choices[0])]):
         raise BadInput("The questions have choices, but the prompt template has no {choices}. Add it.")
 
 
