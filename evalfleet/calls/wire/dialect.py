@@ -147,6 +147,8 @@ class Dialect:
             elif generation.finish_reason == "length" and self._always_thinks and not generation.thinking:
                 # The template opened the block, and the reply never came to the tag that would show it.
                 generation = replace(generation, text="", thinking=generation.text)
+        if "system" in self.refused:
+            add_caveat(generation, f"{self._model} has no system role, so system prompts went as the user's.")
         if "temperature" not in sent and sampling.temperature != 1:
             add_caveat(generation, f"{self._model} takes no temperature, so it sampled at its own.")
         return generation

@@ -95,7 +95,8 @@ async def test_an_unknown_reasoning_model_is_learned_without_a_storm(gateway, ap
 async def test_a_model_without_a_system_role_gets_one_user_message(gateway, api):
     api.reply = lambda body: error(400, "System role not supported") if len(body["messages"]) > 1 else "fine"
     prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
-    await model_of(gateway, caller_of(api.url)).generate(Request(prompt, Sampling()))
+    generation = await model_of(gateway, caller_of(api.url)).generate(Request(prompt, Sampling()))
+    assert "no system role" in generation.served.caveats[0]
     assert api.calls[-1].body["messages"] == [{"role": "user", "content": "Be brief.\n\nHello"}]
     assert prompt[0] == {"role": "system", "content": "Be brief."}
 
