@@ -1,23 +1,38 @@
-"""Writes one self-contained HTML page about one or more runs."""
+"""Writes a report on runs or on a sweep: a page, a picture or a table."""
 
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import one_line
-from evalfleet.analysis.report import render_report
+from cluster.terminal.run_names import locate
+from evalfleet import __version__
+from evalfleet.analysis.figures import one_line
+from evalfleet.analysis.report import Link, grid, render_grid, render_report, scores
+from evalfleet.analysis.report.pictures import picture
+from evalfleet.analysis.runs import StoredRun
+from evalfleet.analysis.table import Cell, Table, tabulate
+from evalfleet.analysis.table_formats import Format, render_table
 from evalfleet.errors import BadInput
 from evalfleet.options import Name, Settings
 from evalfleet.options.marks import Mark
+from evalfleet.store import layout
+from evalfleet.store.folder import Folder
+from evalfleet.system.digests import digest
 from evalfleet.system.paths import user_path
+
+_PICTURES = ("png", "pdf", "svg")
+_TABLES: dict[str, Format] = {"md": "markdown", "csv": "csv", "json": "json", "tex": "latex", "txt": "text"}
+_NOT_WRITTEN = "jpg jpeg gif webp tif tiff eps ps xls xlsx ods doc docx ppt pptx tsv jsonl parquet ipynb zip"
 
 
 class ReportOptions(Settings):
     """Options"""
 
     runs: Annotated[list[Name], Mark.POSITIONAL]
-    """Folders or s3:// addresses. Later ones are compared with the first."""
+    """Folders or s3:// addresses: of runs, of which later ones are compared with the first, or of a sweep."""
     output: Name = "report.html"
-    """The file to write."""
+    """The file to write: .html, a picture (.png, .pdf, .svg) or a table (.md, .csv, .json, .tex, .txt)."""
     metric: Name | None = None
     """The metric to draw and compare. Default: each run's headline."""
 
@@ -26,11 +41,58 @@ def main(argv: list[str]) -> int:
     options = parse_flags(ReportOptions, argv, "evalfleet report", __doc__, short={"output": "-o"})
     if "://" in options.output:
         raise BadInput("--output: the report is written to a local file. Copy it from there.")
-    page, output = render_report(options.runs, options.metric), user_path(options.output).absolute()
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"Cannot write {output} ({error.strerror}). Give another file with -o.") from None
+    output = user_path(options.output).absolute()
+    _write(output, _content(options, output))
     print(f"Report: {one_line(output)}")
     return 0
+
+
+def _content(options: ReportOptions, output: Path) -> bytes:
+    kind, locations, metric = output.suffix[1:].lower(), [*map(locate, options.runs)], options.metric
+    if kind in _NOT_WRITTEN.split():
+        kinds = ", .".join(["html", *_PICTURES, *_TABLES])
+        raise BadInput(f"--output: a report cannot be a .{kind}. End its name in one of .{kinds}.")
+    if kind in _TABLES:
+        return f"{render_table(tabulate(locations, metric), _TABLES[kind])}\n".encode(errors="replace")
+    if all(Folder(location).exists(layout.SPEC) for location in locations):
+        if kind in _PICTURES:
+            return picture(
+                scores.headlines(scores.series_of([*map(StoredRun.open, locations)], metric)), kind
+            )
+        return render_report(locations, metric).encode()
+    table = tabulate(locations, metric)
+    if kind in _PICTURES:
+        return picture(grid.panels(table), kind)
+    title = ", ".join(Path(Folder(location).path("")).name for location in locations)
+    return render_grid(title, table, _write_cells(table, output)).encode()
+
+
+def _write_cells(table: Table, output: Path) -> dict[str, str]:
+    """A page for each, in a folder beside the grid. Gives the links to them, by location."""
+    folder, links = output.with_name(f"{output.stem}-runs"), {}
+    for cell in table.cells:
+        if cell.location:
+            page = folder / f"{quote(f'{cell.model} {cell.task}', safe=' ', errors='replace')}.html"
+            _write_cell(cell, cell.location, page, Link("All runs", f"../{quote(output.name)}"))
+            links[cell.location] = quote(f"{folder.name}/{page.name}")
+    print(f"Samples: {one_line(folder)}")
+    return links
+
+
+def _write_cell(cell: Cell, location: str, page: Path, way_back: Link) -> None:
+    """A growing sweep is reported on again and again, so the page of an unchanged run is kept."""
+    run = StoredRun.open(location)
+    summary = run.summary()
+    sources = [__version__, run.spec.model_dump(mode="json"), summary, cell.metric, way_back]
+    stamp = f"<!-- {digest(sources)} -->".encode()
+    if not (page.is_file() and page.read_bytes().endswith(stamp)):
+        metric = cell.metric if cell.metric in summary["metrics"] else None
+        _write(page, render_report([location], metric, way_back=way_back).encode() + stamp)
+
+
+def _write(file: Path, content: bytes) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    except OSError as error:
+        raise BadInput(f"Cannot write {file} ({error.strerror}). Give another file with -o.") from None

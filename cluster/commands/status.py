@@ -5,7 +5,7 @@ from cluster.runtime.announcements import announcements
 from cluster.runtime.connect import ray_cluster, running_cluster
 from cluster.service.run_table import run_lines
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import one_line
+from evalfleet.analysis.figures import one_line
 from evalfleet.errors import BadInput
 from evalfleet.options import Settings
 from evalfleet.store.folder import Folder

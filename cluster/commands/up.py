@@ -8,9 +8,9 @@ from cluster.service.head import one_command_at_a_time, own_head, start_head
 from cluster.service.settings import ServiceSettings, UpOptions, settings_from
 from cluster.terminal.console import say
 from cluster.terminal.flags import parse_flags
-from cluster.terminal.summary_text import table
 from deployments.api.http.server import listen
 from deployments.api.queue.catalogue import sole_service_of
+from evalfleet.analysis.figures import aligned
 from evalfleet.errors import BadInput
 from evalfleet.store.folder import Folder
 
@@ -70,7 +70,7 @@ def _deploy(settings: ServiceSettings) -> None:
             ("Ray dashboard", dashboard),
             ("Prometheus discovery", discovery),
         ]
-        print("\n".join(table(addresses, text_columns=2)), flush=True)
+        print("\n".join(aligned(addresses, text_columns=2)), flush=True)
 
 
 def _check_can_start(settings: ServiceSettings) -> None:

@@ -1,4 +1,4 @@
-"""What the dashboard shows: five questions, and the queries that answer each."""
+"""What the dashboard shows: six questions, and the queries that answer each."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -75,6 +75,39 @@ _PROGRESS = [
         "By role, wherever its model is served.",
         "short",
         {"{{task}} {{role}}": per_second('ray_evalfleet_tokens_total{kind="completion"}', "task, role")},
+    ),
+]
+
+_SWEEPS = [
+    Panel(
+        "Cells complete",
+        "Of those planned. A cell is one model on one task.",
+        "percentunit",
+        {
+            "{{sweep}}": 'sum by (sweep) (evalfleet_sweep_cells{status="complete"}) '
+            "/ sum by (sweep) (evalfleet_sweep_cells)"
+        },
+        "bars",
+    ),
+    Panel(
+        "Cells",
+        "By status. The same command tries failed ones again.",
+        "short",
+        {"{{sweep}} {{status}}": "sum by (sweep, status) (evalfleet_sweep_cells) > 0"},
+    ),
+    Panel(
+        "Scores of complete cells",
+        "`evalfleet table` has their intervals.",
+        "none",
+        {"{{task}} {{model}}: {{metric}}": "evalfleet_sweep_score"},
+        "bars",
+    ),
+    Panel(
+        "Cost of sweeps",
+        "Over all cells.",
+        "currencyUSD",
+        {"{{sweep}}": "evalfleet_sweep_cost_usd"},
+        "numbers",
     ),
 ]
 
@@ -241,6 +274,7 @@ _FAILURES = [
 
 QUESTIONS = {
     "How far along is my run?": _PROGRESS,
+    "How far along is my sweep?": _SWEEPS,
     "Are the GPUs busy?": _GPUS,
     "Is the judge the bottleneck?": _JUDGING,
     "What has it cost?": _COST,

@@ -2,13 +2,12 @@
 
 import ray
 
-from cluster.terminal.summary_text import table
 from deployments.judge.replica import judge_limits
 from deployments.models.apps import ModelApp, model_apps
 from deployments.models.claims import uses
 from deployments.nodes import ACCELERATOR_LABEL
 from deployments.ray_compat import free_gpus
-from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.figures import aligned, count_of
 
 
 def gpu_lines() -> list[str]:
@@ -23,12 +22,12 @@ def gpu_lines() -> list[str]:
         for node in ray.nodes()
         if node["Alive"] and (total := node["Resources"].get("GPU"))
     ]
-    return table([("node", "type", "in use", "GPUs"), *rows], text_columns=2) if rows else []
+    return aligned([("node", "type", "in use", "GPUs"), *rows], text_columns=2) if rows else []
 
 
 def model_lines() -> list[str]:
     rows = [_model_row(name, app) for name, app in model_apps().items()]
-    return table([("model", "use", "replicas running"), *rows], text_columns=2) if rows else []
+    return aligned([("model", "use", "replicas running"), *rows], text_columns=2) if rows else []
 
 
 def limit_lines() -> list[str]:
@@ -47,7 +46,7 @@ def limit_lines() -> list[str]:
         for limit in judge_limits()
     ]
     titles = ("model", "API", "requests a minute", "tokens a minute", "in flight", "waiting", "runs")
-    return table([titles, *rows], text_columns=2) if rows else []
+    return aligned([titles, *rows], text_columns=2) if rows else []
 
 
 def _model_row(name: str, app: ModelApp) -> tuple[str, str, str]:

@@ -28,7 +28,7 @@ class RayJobs:
         # Drivers run beside the service, so the paths that it checks and reads are theirs too.
         self._node = on_this_node()
 
-    def submit(self, job: str, task: str, options: Mapping[str, Any]) -> None:
+    def submit(self, job: str, task: str | None, options: Mapping[str, Any]) -> None:
         command = job_command(self._settings, task, options)
         self._client.submit_job(entrypoint=command, submission_id=job, entrypoint_label_selector=self._node)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from cluster.terminal.summary_text import table
 from deployments.api.queue.adoption import unrecorded_runs
 from deployments.api.queue.catalogue import Catalogue, RunRecord
 from deployments.api.queue.endings import ending_in
 from deployments.api.queue.snapshots import Snapshot, Snapshots
-from evalfleet.analysis.figures import dollars, figure
+from evalfleet.analysis.figures import aligned, dollars, figure
 from evalfleet.store.folder import Folder
 from evalfleet.store.lease import is_live
 
@@ -37,7 +36,7 @@ def run_lines(results: Folder, announced: Iterable[str], *, is_served: bool) -> 
     ]
     titles = ("run", "task", "model", "status", "done", "score", "cost")
     more = [f"and {len(records) - len(shown):,} that ended earlier"] * (len(records) > len(shown))
-    return table([titles, *rows], text_columns=4) + more if rows else []
+    return aligned([titles, *rows], text_columns=4) + more if rows else []
 
 
 def _score(snapshot: Snapshot) -> str:
@@ -47,7 +46,7 @@ def _score(snapshot: Snapshot) -> str:
 
 def _as_it_is(catalogue: Catalogue, record: RunRecord) -> RunRecord:
     """With no service, nothing has kept the record up to date."""
-    if record.status == "complete":
+    if record.status == "complete" or record.kind == "sweep":
         return record
     folder = catalogue.folder_of(record)
     status = "running" if is_live(folder) else ending_in(folder).status

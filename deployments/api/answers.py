@@ -57,9 +57,13 @@ class InvalidFields(Refused):
     def __init__(self, causes: Mapping[str, str], place: str = "body") -> None:
         """`causes` is by field. The empty name stands for the whole body."""
         super().__init__(422, " ".join(f"{name or place}: {cause}" for name, cause in causes.items()))
+        self._causes = causes
         self._problems = [
             {"loc": [place, name] if name else [place], "msg": cause} for name, cause in causes.items()
         ]
+
+    def renamed(self, names: Mapping[str, str]) -> "InvalidFields":
+        return InvalidFields({names.get(name, name): cause for name, cause in self._causes.items()})
 
     def answer(self) -> AsciiJson:
         return AsciiJson({"detail": self._problems}, self.status)

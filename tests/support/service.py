@@ -89,14 +89,14 @@ class UpService:
         assert reply.status == 202, reply
         return reply.json()["id"]
 
-    def get(self, run_id):
-        return self.curl(f"/v1/runs/{run_id}").json()
+    def get(self, run_id, kind="run"):
+        return self.curl(f"/v1/{kind}s/{run_id}").json()
 
-    def wait_for(self, run_id, status="complete", seconds=180):
+    def wait_for(self, run_id, status="complete", seconds=180, kind="run"):
         def ended():
             time.sleep(0.2)
-            return (now := self.get(run_id))["status"] not in ("queued", "running") and now
+            return (now := self.get(run_id, kind))["status"] not in ("queued", "running") and now
 
         found = wait_until(ended, seconds, f"the end of run {run_id}")
-        assert found["status"] == status, (found, self.curl(f"/v1/runs/{run_id}/logs").content.decode())
+        assert found["status"] == status, (found, self.curl(f"/v1/{kind}s/{run_id}/logs").content.decode())
         return found

@@ -1,8 +1,10 @@
 """The FastAPI application."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
+from anyio import CapacityLimiter
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, Response
@@ -13,14 +15,19 @@ from deployments.api.answers import AsciiJson, InvalidFields, Refused, answers_i
 from deployments.api.http.access import AccessControl, TokenCheck
 from deployments.api.http.metrics import RunMetrics
 from deployments.api.http.run_routes import run_routes
+from deployments.api.http.sweep_routes import sweep_routes
 from deployments.api.http.views import Health, TaskEntry, TaskList, served_run
+from deployments.api.queue.catalogue import RunRecord
 from deployments.api.queue.submissions import body_schema
+from deployments.api.queue.sweeps import SweepState
 from deployments.api.service import Service
 from evalfleet import __version__
-from evalfleet.analysis.report import render_index
+from evalfleet.analysis.report import ServedRun, render_index
 from evalfleet.errors import BadInput
 
 _RUNS_ON_INDEX = 500
+_READERS = 2
+"""Of rows, at once. More would hold more runs in memory, and take the interpreter from every other route."""
 
 
 def make_app(service: Service, token: TokenCheck | None) -> FastAPI:
@@ -36,7 +43,9 @@ def make_app(service: Service, token: TokenCheck | None) -> FastAPI:
     app.add_middleware(AccessControl, token=token)
     for kind in (Refused, RequestValidationError, BadInput, OSError):
         app.add_exception_handler(kind, _answer_error)
-    app.include_router(run_routes(service))
+    readers = CapacityLimiter(_READERS)
+    app.include_router(run_routes(service, readers))
+    app.include_router(sweep_routes(service, readers))
     _add_overview(app, service)
     if token:
         schema = app.openapi()
@@ -75,7 +84,15 @@ def _add_overview(app: FastAPI, service: Service) -> None:
     def get_index() -> Response:
         """A page of the newest runs."""
         records = service.catalogue.newest_first()[:_RUNS_ON_INDEX]
-        return HTMLResponse(render_index([served_run(run, service.snapshots.of(run)) for run in records]))
+        return HTMLResponse(render_index([_index_entry(service, run) for run in records]))
+
+
+def _index_entry(service: Service, record: RunRecord) -> ServedRun:
+    entry = served_run(record, service.snapshots.of(record))
+    if record.kind == "run":
+        return entry
+    state = SweepState.at(service.catalogue.location_of(record), service.catalogue, service.snapshots)
+    return replace(entry, done=state.counts()["complete"], total=state.planned)
 
 
 async def _answer_error(_: Request, error: Any) -> Response:

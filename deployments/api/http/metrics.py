@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from deployments.api.queue.catalogue import Catalogue, RunRecord, Status
 from deployments.api.queue.snapshots import Snapshot, Snapshots
+from deployments.api.queue.sweeps import SweepState, cell_of, sweep_around
 from evalfleet.system.text import printable
 
 ENDED_RUNS_SHOWN = 10
@@ -33,7 +34,7 @@ class RunMetrics(Collector):
         self._snapshots = snapshots
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        records = self._catalogue.records()
+        records = self._catalogue.newest_first("run")
         runs = GaugeMetricFamily("evalfleet_runs", "Runs known to the service.", labels=["status"])
         counts = Counter(record.status for record in records)
         for status in get_args(Status):
@@ -68,6 +69,32 @@ class RunMetrics(Collector):
                 if value is not None:
                     gauges[name].add_metric(labels, value)
         yield from (runs, samples, scores, *gauges.values())
+        yield from self._sweeps(_shown(records))
+
+    def _sweeps(self, shown: list[RunRecord]) -> Iterator[GaugeMetricFamily]:
+        """Those that have a cell among the runs shown."""
+        cells = GaugeMetricFamily("evalfleet_sweep_cells", "Cells of a sweep.", labels=["sweep", "status"])
+        cost = GaugeMetricFamily("evalfleet_sweep_cost_usd", "US dollars over all cells.", labels=["sweep"])
+        scores = GaugeMetricFamily(
+            "evalfleet_sweep_score",
+            "A complete cell's headline.",
+            labels=["sweep", "task", "model", "metric"],
+        )
+        for location in filter(None, set(map(sweep_around, shown))):
+            state = SweepState.at(location, self._catalogue, self._snapshots)
+            if state.planned is None:
+                continue
+            name, counts = printable(self._catalogue.short_name(location)), state.counts()
+            for status in (*get_args(Status), "not begun"):
+                cells.add_metric([name, status], counts[status])
+            cost.add_metric([name], state.cost_usd)
+            for record, snapshot in state.cells:
+                model, task = map(printable, cell_of(record))
+                if record.status == "complete" and snapshot.headline in snapshot.values:
+                    scores.add_metric(
+                        [name, task, model, printable(snapshot.headline)], snapshot.values[snapshot.headline]
+                    )
+        yield from (cells, cost, scores)
 
 
 def _shown(records: list[RunRecord]) -> list[RunRecord]:

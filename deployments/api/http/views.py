@@ -63,6 +63,26 @@ class RunPage(_Page):
     runs: list[RunEntry]
 
 
+class Sweep(_View):
+    id: str
+    status: Status
+    cause: str | None
+    created_at: str
+    location: str
+    """Its folder, which `evalfleet table` takes."""
+    job_id: str | None
+    request: dict[str, Any] | None
+    cells: dict[str, int]
+    """How many have each status, or are `not begun`."""
+    cost_usd: float
+    runs: list[RunEntry]
+    """The cells that have begun."""
+
+
+class SweepPage(_Page):
+    sweeps: list[Sweep]
+
+
 class SamplePage(_Page):
     samples: list[dict[str, Any]]
 
@@ -88,6 +108,7 @@ def page_fields(offset: int, limit: int, total: int) -> dict[str, Any]:
 
 def served_run(record: RunRecord, snapshot: Snapshot) -> ServedRun:
     return ServedRun(
+        kind=record.kind,
         id=record.id,
         task=record.task,
         model=snapshot.model,

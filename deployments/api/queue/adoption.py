@@ -50,7 +50,8 @@ def unrecorded_runs(catalogue: Catalogue, elsewhere: Iterable[str] = ()) -> Iter
     """Those in the results folder, or at these locations, that the catalogue lacks."""
     results, known = catalogue.results, set(map(catalogue.location_of, catalogue.records()))
     inside = (results.child_location(name) for name in results.names() if not name.startswith("."))
-    for location in sorted({*inside, *elsewhere} - known):
+    sweeps = {catalogue.location_of(record) for record in catalogue.newest_first("sweep")}
+    for location in sorted({*inside, *elsewhere} - known | sweeps):
         with suppress(BadInput, OSError):
             for folder in find_runs(location, depth=2):
                 if folder.location not in known:
@@ -60,7 +61,7 @@ def unrecorded_runs(catalogue: Catalogue, elsewhere: Iterable[str] = ()) -> Iter
 
 def catch_up(catalogue: Catalogue, record: RunRecord) -> RunRecord:
     """An unfinished run may have been resumed on another cluster."""
-    if record.has_ended and record.status != "complete":
+    if record.kind == "run" and record.has_ended and record.status != "complete":
         with suppress(OSError, BadInput):
             folder = catalogue.folder_of(record)
             if is_live(folder):

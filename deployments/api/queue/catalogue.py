@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 SERVICE_FOLDER = ".service"
 
 Status: TypeAlias = Literal["queued", "running", "complete", "incomplete", "failed", "cancelled"]
+Kind: TypeAlias = Literal["run", "sweep"]
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class RunRecord(Stored):
 
     format_version: int = FORMAT_VERSION
     id: str
+    kind: Kind = "run"
     task: str
     status: Status
     cause: str | None = None
@@ -85,8 +87,11 @@ class Catalogue:
     def records(self) -> list[RunRecord]:
         return list(self._records.values())
 
-    def newest_first(self) -> list[RunRecord]:
-        return sorted(self.records(), key=lambda record: (record.created_at, record.id), reverse=True)
+    def newest_first(self, kind: Kind | None = None, status: Status | None = None) -> list[RunRecord]:
+        wanted = (
+            each for each in self.records() if kind in (None, each.kind) and status in (None, each.status)
+        )
+        return sorted(wanted, key=lambda record: (record.created_at, record.id), reverse=True)
 
     def find(self, run_id: str) -> RunRecord | None:
         return self._records.get(run_id)

@@ -8,6 +8,7 @@ from deployments.api.queue.jobs import JobState
 from deployments.api.queue.snapshots import final_summary
 from evalfleet.store import layout
 from evalfleet.store.folder import Folder
+from evalfleet.store.grid import read_grid
 
 _EXIT_CRASH, _EXIT_BAD_INPUT, _EXIT_INCOMPLETE = 1, 2, 3
 _CAUSE_LENGTH = 4000
@@ -31,6 +32,8 @@ def ending_in(folder: Folder) -> Ending:
 
 
 def ending_of(job: JobState, log: str, folder: Folder) -> Ending:
+    if job.exit_code == 0 and read_grid(folder):
+        return Ending("complete")
     if job.exit_code == 0 or job.was_stopped:
         return ending_in(folder)
     error = _LAST_ERROR.match(log)
@@ -43,7 +46,7 @@ def ending_of(job: JobState, log: str, folder: Folder) -> Ending:
         cause = f"Ray lost the job, or could not start it: {_last_line(job.message)}"
     else:
         cause = f"The driver was stopped, with exit code {job.exit_code}."
-    return Ending("incomplete" if folder.exists(layout.SPEC) else "failed", cause)
+    return Ending("incomplete" if folder.exists(layout.SPEC) or read_grid(folder) else "failed", cause)
 
 
 def _last_line(text: str) -> str:

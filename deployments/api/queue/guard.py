@@ -1,13 +1,25 @@
 """Keeps a request to the code, folders and servers that the operator allows."""
 
+import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from deployments.api.answers import InvalidFields
 from deployments.api.queue.budget import Budget
-from deployments.api.queue.submissions import Body, Tasks, given_options, options_in, task_in
+from deployments.api.queue.catalogue import Kind
+from deployments.api.queue.submissions import (
+    Body,
+    Tasks,
+    cells_of,
+    given_options,
+    names_in,
+    options_in,
+    task_in,
+)
+from evalfleet.analysis.rows import natural_order
 from evalfleet.options import RunOptions
 from evalfleet.options.graders import BUILT_IN_GRADERS
 from evalfleet.options.marks import Mark, marks, names_a_file
@@ -15,6 +27,8 @@ from evalfleet.options.marks import Mark, marks, names_a_file
 _NO_CODE = "A request cannot name Python code. Use a built-in one, or the command line."
 _NO_SUCH_SERVER = "This address is not allowed. The operator can add it with `evalfleet up --allow-base-url`."
 _OUTSIDE = "A path has to be inside EVALFLEET_DATA_DIR or a folder given to `evalfleet up --allow-path`."
+_PATTERN = re.compile(r"[*?\[]")
+_MOST_CELLS = 10_000
 
 
 class Guard:
@@ -33,16 +47,54 @@ class Guard:
         self._base_urls = base_urls
         self._working_dirs = working_dirs
 
-    def admit(self, body: Body, relative_to: str | None = None) -> Body:
+    def admit(self, body: Body, relative_to: str | None = None, kind: Kind = "run") -> Body:
         """The body as its job gets it, with absolute paths. Raises `InvalidFields`."""
+        if kind == "sweep":
+            return self._admit_sweep(body)
         bases = [Path(relative_to)] if relative_to else [*self._folders, *self._working_dirs]
         admitted = self._with_absolute_paths(body, bases)
         # The job parses these again, and an option may split or trim what it is given.
         again = self._with_absolute_paths(admitted, bases)
         if changed := [name for name, value in again.items() if admitted.get(name) != value]:
             raise InvalidFields(dict.fromkeys(changed, "This value cannot be passed on as it is."))
-        task_in(admitted, self.tasks)
+        if "/" in admitted["task"]:
+            task_in(admitted, self.tasks)
         return admitted
+
+    def _admit_sweep(self, body: Body) -> Body:
+        """Each task with the first model, and each model with the first task, has to pass as a run."""
+        tasks, patterns = (names_in(body, field) for field in ("tasks", "models"))
+        flags = {name: value for name, value in body.items() if name not in ("tasks", "models")}
+        models = [model for pattern in patterns for model in self._matches(pattern)]
+        if len(tasks) * len(models) > _MOST_CELLS:
+            raise InvalidFields({"models": f"A sweep has at most {_MOST_CELLS:,} cells. Split it."})
+        admitted: Body = {}
+        try:
+            cells = cells_of(flags | {"tasks": tasks, "models": models}, self.tasks)
+            for name, value in (item for cell in cells for item in self.admit(cell).items()):
+                if name in flags and admitted.setdefault(name, value) != value:
+                    raise InvalidFields({name: "The tasks read this value in different ways."})
+            models = [self.admit(cells[0] | {"model_path": model})["model_path"] for model in models]
+        except InvalidFields as error:
+            raise error.renamed({"task": "tasks", "model_path": "models"}) from None
+        # The command would read these as more than one model.
+        if any(_PATTERN.search(model) or "," in model for model in models):
+            raise InvalidFields({"models": "A model's name cannot hold a comma, *, ? or [."})
+        return admitted | {"tasks": tasks, "models": list(dict.fromkeys(models))}
+
+    def _matches(self, pattern: str) -> list[str]:
+        if not _PATTERN.search(pattern):
+            return [pattern]
+        found = [
+            path
+            for folder in self._folders
+            if (whole := folder / pattern).is_relative_to(folder) and ".." not in whole.parts
+            for name in glob.glob(str(whole.relative_to(folder)), root_dir=folder)  # noqa: PTH207 (no **)
+            if self._is_inside(path := folder / name) and path.is_dir()
+        ]
+        if not found:
+            raise InvalidFields({"models": f"A pattern matches no folder. {_OUTSIDE}"})
+        return sorted(map(str, found), key=natural_order)
 
     def _with_absolute_paths(self, body: Body, bases: list[Path]) -> Body:
         options = options_in(body, self.tasks)

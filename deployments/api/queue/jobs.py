@@ -31,7 +31,8 @@ class Announcement:
 class Jobs(Protocol):
     """Each method may block, and raises if the cluster does not answer."""
 
-    def submit(self, job: str, task: str, options: Mapping[str, Any]) -> None: ...
+    def submit(self, job: str, task: str | None, options: Mapping[str, Any]) -> None:
+        """With no task, a sweep."""
 
     def state(self, job: str) -> JobState | None:
         """None if the cluster does not know the job, as after a restart."""

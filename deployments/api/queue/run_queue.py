@@ -1,7 +1,7 @@
-"""What a request can do to a run: submit, cancel and resume it."""
+"""What a request can do to a run or a sweep: submit, cancel and resume it."""
 
 from deployments.api.answers import InvalidFields, Refused
-from deployments.api.queue.catalogue import Catalogue, RunRecord, new_record
+from deployments.api.queue.catalogue import Catalogue, Kind, RunRecord, new_record
 from deployments.api.queue.guard import Guard
 from deployments.api.queue.submissions import Body
 from evalfleet.system.digests import digest
@@ -17,25 +17,26 @@ class RunQueue:
         self._guard = guard
         self._max_queued = max_queued
 
-    def get(self, run_id: str) -> RunRecord:
-        if record := self._catalogue.find(run_id):
+    def get(self, run_id: str, kind: Kind = "run") -> RunRecord:
+        if (record := self._catalogue.find(run_id)) and record.kind == kind:
             return record
-        raise Refused(404, "There is no run with this id. GET /v1/runs lists them.")
+        raise Refused(404, f"There is no {kind} with this id. GET /v1/{kind}s lists them.")
 
-    def submit(self, body: Body, idempotency_key: str | None) -> RunRecord:
-        if earlier := self._submitted_before(body, idempotency_key):
+    def submit(self, body: Body, idempotency_key: str | None, kind: Kind = "run") -> RunRecord:
+        if earlier := self._submitted_before(body, idempotency_key, kind):
             return earlier
-        request = self._guard.admit(body)
+        request = self._guard.admit(body, kind=kind)
         with self._catalogue.lock:
-            if earlier := self._submitted_before(body, idempotency_key):
+            if earlier := self._submitted_before(body, idempotency_key, kind):
                 return earlier
             self._check_room()
             repeats = {"idempotency_key": idempotency_key, "body_digest": digest(body)}
-            return self._catalogue.store(new_record(body["task"], "queued", request=request, **repeats))
+            task = body["task"] if kind == "run" else ", ".join(request["tasks"])
+            return self._catalogue.store(new_record(task, "queued", kind=kind, request=request, **repeats))
 
-    def cancel(self, run_id: str) -> RunRecord:
+    def cancel(self, run_id: str, kind: Kind = "run") -> RunRecord:
         with self._catalogue.lock:
-            record = self.get(run_id)
+            record = self.get(run_id, kind)
             if record.status == "queued":
                 self._catalogue.change(record, status="cancelled", cause=None)
             elif record.status == "running" and record.job:
@@ -43,23 +44,25 @@ class RunQueue:
             elif record.status == "running":
                 raise Refused(409, "This run is no Ray job. Stop it where it was started, with Ctrl-C.")
             elif record.status != "cancelled":
-                raise Refused(409, f"This run has already ended: its status is {record.status}.")
-            return self.get(run_id)
+                raise Refused(409, f"This {kind} has already ended: its status is {record.status}.")
+            return self.get(run_id, kind)
 
-    def resume(self, run_id: str) -> RunRecord:
+    def resume(self, run_id: str, kind: Kind = "run") -> RunRecord:
         with self._catalogue.lock:
-            record = self.get(run_id)
+            record = self.get(run_id, kind)
             if record.status == "complete" or not record.has_ended:
-                raise Refused(409, f"This run is {record.status}, so there is nothing to resume.")
+                raise Refused(409, f"This {kind} is {record.status}, so there is nothing to resume.")
             self._check_resumable(record)
             self._check_room()
             self._catalogue.change(record, status="queued", cause=None)
-            return self.get(run_id)
+            return self.get(run_id, kind)
 
-    def _submitted_before(self, body: Body, key: str | None) -> RunRecord | None:
+    def _submitted_before(self, body: Body, key: str | None, kind: Kind) -> RunRecord | None:
         earlier = next((run for run in self._catalogue.records() if key and run.idempotency_key == key), None)
-        if earlier and earlier.body_digest != digest(body):
-            raise Refused(409, f"This Idempotency-Key was used for another request, run {earlier.id}.")
+        if earlier and (earlier.kind, earlier.body_digest) != (kind, digest(body)):
+            raise Refused(
+                409, f"This Idempotency-Key was used for another request, {earlier.kind} {earlier.id}."
+            )
         return earlier
 
     def _check_resumable(self, record: RunRecord) -> None:
@@ -67,7 +70,7 @@ class RunQueue:
         if record.request is None:
             raise Refused(409, f"The service does not know this run's command. {cure}")
         try:
-            self._guard.admit(record.request, record.working_dir)
+            self._guard.admit(record.request, record.working_dir, record.kind)
         except InvalidFields as error:
             raise Refused(409, f"This run has options that a request cannot use. {error} {cure}") from None
 

@@ -14,9 +14,10 @@ from deployments.api.queue.endings import Ending, ending_in, ending_of
 from deployments.api.queue.guard import Guard
 from deployments.api.queue.jobs import Jobs, JobState
 from deployments.api.queue.logs import Logs
-from deployments.api.queue.snapshots import read_snapshot
 from deployments.api.queue.submissions import Body, may_pay
+from evalfleet.analysis.runs import find_runs
 from evalfleet.errors import BadInput, describe
+from evalfleet.store.layout import read_progress
 from evalfleet.store.lease import is_live
 
 _COPY_LOGS_EVERY_S = 15
@@ -37,8 +38,11 @@ class Scheduler:
         self._logs_copied = time.monotonic()
         self._is_winding_down = False
         self._is_money_awaited = False
+        # Asked once in a step, though a sweep's job is that of all its cells.
+        self._state_of = lru_cache(None)(lambda job: jobs.state(job))
 
     def step(self) -> None:
+        self._state_of.cache_clear()
         _attempt(self._adopt)
         copy_logs = time.monotonic() - self._logs_copied > _COPY_LOGS_EVERY_S
         if copy_logs:
@@ -70,14 +74,16 @@ class Scheduler:
         queued = (record for record in self._catalogue.records() if record.status == "queued")
         self._is_money_awaited = False
         for record in sorted(queued, key=lambda record: record.changed_at):
-            if sum(run.status == "running" for run in self._catalogue.records()) < self._max_running:
+            # A sweep and its cells are one job, and take one place.
+            busy = {run.job or run.id for run in self._catalogue.records() if run.status == "running"}
+            if len(busy) < self._max_running:
                 _attempt(self._start_if_paid_for, record)
 
     def _start_if_paid_for(self, queued: RunRecord) -> None:
         budget = self._guard.budget
         try:
             # A file, or what the operator allows, may have changed while the run waited.
-            options = self._guard.admit(queued.request or {}, queued.working_dir)
+            options = self._guard.admit(queued.request or {}, queued.working_dir, queued.kind)
             if not (budget and may_pay(options, self._guard.tasks)):
                 self._start(queued, options, queued.held_usd)
                 return
@@ -108,7 +114,7 @@ class Scheduler:
             held_usd=held_usd,
         )
         if record:
-            task, output_dir = options.pop("task"), self._catalogue.location_of(record)
+            task, output_dir = options.pop("task", None), self._catalogue.location_of(record)
             try:
                 self._jobs.submit(job, task, options | {"output_dir": output_dir})
             except Exception as error:
@@ -116,7 +122,7 @@ class Scheduler:
                 self._catalogue.change(record, cause=f"Ray did not take the job. {describe(error)}")
 
     def _follow(self, record: RunRecord) -> None:
-        job = self._jobs.state(record.job) if record.job else None
+        job = self._state_of(record.job) if record.job else None
         if record.job and job and not job.has_ended:
             if record.is_cancelled or self._is_winding_down:
                 self._jobs.stop(record.job)
@@ -133,7 +139,8 @@ class Scheduler:
         """All that it held, if its folder is too damaged to say."""
         with suppress(BadInput):
             if record.held_usd is not None:
-                return read_snapshot(self._catalogue.folder_of(record)).progress.committed_usd
+                runs = find_runs(self._catalogue.location_of(record), depth=2)
+                return sum(read_progress(folder).committed_usd for folder in runs)
         return record.held_usd
 
     def _ending(self, record: RunRecord, job: JobState | None) -> Ending:
@@ -153,8 +160,8 @@ class Scheduler:
         still_open = []
         for job in record.open_jobs:
             is_followed = record.status == "running" and job == record.job
-            is_open = is_followed or bool((state := self._jobs.state(job)) and not state.has_ended)
-            if copy_open_ones or not is_open:
+            is_open = is_followed or bool((state := self._state_of(job)) and not state.has_ended)
+            if (copy_open_ones and is_followed) or not is_open:
                 self._logs.copy(record, job)
             still_open += [job] * is_open
         if still_open != record.open_jobs:

@@ -46,15 +46,41 @@ def task_class(name: object, tasks: Tasks) -> type[Task[Any]]:
 
 
 def task_in(body: Body, tasks: Tasks) -> Task[Any]:
-    """Not loaded. A task refuses here what it can tell from its options, such as a need for remote code."""
+    """Not loaded. A family refuses here a member that it lacks, or one that needs remote code."""
     with _put_down_to_the_task():
         return task_class(body["task"], tasks)(options_in(body, tasks))
 
 
+def names_in(body: Body, field: str) -> list[str]:
+    names: list[Any] = body[field] if isinstance(body.get(field), list) else [body.get(field)]
+    if not (names and all(name and isinstance(name, str) for name in names)):
+        raise InvalidFields({field: "Give a name, or a list of names."})
+    return list(dict.fromkeys(names))
+
+
+def cells_of(sweep: Body, tasks: Tasks) -> list[Body]:
+    """The first model's. An option goes to every task that has it."""
+    fields = {name: task_class(name, tasks).options_class.model_fields for name in sweep["tasks"]}
+    flags = {name: value for name, value in sweep.items() if name not in ("tasks", "models")}
+    unknown = [
+        name for name in flags if name == "model_path" or not any(name in own for own in fields.values())
+    ]
+    if unknown:
+        raise InvalidFields(
+            dict.fromkeys(unknown, "A sweep takes tasks, models, and its tasks' other options.")
+        )
+    return [
+        {name: flags[name] for name in flags if name in own}
+        | {"task": task, "model_path": sweep["models"][0]}
+        for task, own in fields.items()
+    ]
+
+
 def may_pay(body: Body, tasks: Tasks) -> bool:
-    task = task_in(body, tasks)
+    if "task" not in body:
+        return any(may_pay(cell, tasks) for cell in cells_of(body, tasks))
     try:
-        return any(isinstance(choice, OnApi) for choice in task.roles().values())
+        return any(isinstance(choice, OnApi) for choice in task_in(body, tasks).roles().values())
     except Exception:  # A user's task may know its roles only once it is loaded.
         return True
 

@@ -1,28 +1,40 @@
-"""Self-contained HTML pages: a report on some runs, and an index of runs."""
+"""Self-contained HTML pages: a report on some runs, a sweep's grid, and an index of runs."""
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from evalfleet import __version__
 from evalfleet.analysis import figures
 from evalfleet.analysis.contenders import run_labels
-from evalfleet.analysis.report import prose, scores, sections
+from evalfleet.analysis.report import grid, prose, scores, sections
 from evalfleet.analysis.report.browser import browser_data
 from evalfleet.analysis.report.plots import form_of
 from evalfleet.analysis.runs import Location, StoredRun
+from evalfleet.analysis.summary import status_of
+from evalfleet.analysis.table import Table
+
+
+class Link(NamedTuple):
+    title: str
+    href: str
+
+
+ALL_RUNS = Link("All runs", "../../../")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServedRun:
     """What the service knows of a run, beyond its folder."""
 
+    kind: str
     id: str
     task: str
     model: str | None
@@ -38,7 +50,10 @@ class ServedRun:
 
 
 def render_report(
-    locations: Sequence[Location], metric: str | None = None, served: ServedRun | None = None
+    locations: Sequence[Location],
+    metric: str | None = None,
+    served: ServedRun | None = None,
+    way_back: Link | None = None,
 ) -> str:
     runs = [StoredRun.open(location) for location in locations]
     series = scores.series_of(runs, metric)
@@ -47,13 +62,14 @@ def render_report(
         {"status": served.status, "cause": served.cause} if served and served.status != "complete" else {}
     )
     for summary in own_summaries:
-        summary |= ending
+        summary |= {"status": status_of(summary)} | ending
     comparisons, refusals = scores.comparisons(series, metric)
     metrics, facts = sections.run_tables(series)
     return _render(
         "report.html",
         script=_asset("browser.js"),
         tasks=list(dict.fromkeys(run.spec.task for run in runs)),
+        way_back=way_back,
         served=served,
         runs=runs,
         summaries=dict(zip(run_labels(runs), own_summaries, strict=True)),
@@ -71,8 +87,22 @@ def render_report(
     )
 
 
+def render_grid(title: str, table: Table, links: Mapping[str, str], way_back: Link | None = None) -> str:
+    """`links` are to the cells' own reports, by location."""
+    return _render(
+        "grid.html",
+        way_back=way_back,
+        title=title,
+        now=datetime.now(UTC).isoformat(),
+        table=table,
+        metrics={cell.task: grid.metric_title(cell) for cell in table.cells if cell.metric},
+        links=links,
+        panels=grid.panels(table),
+    )
+
+
 def render_index(entries: Sequence[ServedRun]) -> str:
-    return _render("index.html", entries=entries)
+    return _render("index.html", way_back=None, entries=entries)
 
 
 def _render(template: str, script: str = "", **content: Any) -> str:

@@ -11,11 +11,14 @@ from evalfleet.analysis.figures import figure
 from evalfleet.analysis.stats import Array, Estimate
 
 _BINS = 32
+_FINEST = {".0%": 0.01, ",.0f": 1}
 _TIE = 1.2
 """How near two lines can come before one hides the other."""
 
 Point = tuple[float, float]
 """Across, and down."""
+Points = Mapping[int, Mapping[int, Estimate]]
+"""By series, and by step."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,19 @@ class Axis:
     high: float
 
     @classmethod
-    def covering(cls, values: Iterable[float | None], form: str = ",g", least_step: float = 0.0) -> "Axis":
-        """Round ticks from zero to beyond every value."""
-        known = [0.0, *(value for value in values if value is not None)]
-        rough = max((max(known) - min(known)) / 5, least_step) or 0.2
+    def covering(cls, values: Iterable[float | None], form: str = ",g") -> "Axis":
+        """From zero."""
+        return cls.around([0.0, *values], form)
+
+    @classmethod
+    def around(cls, values: Iterable[float | None], form: str = ",g") -> "Axis":
+        """Round ticks to beyond every value, and no finer than `form` can write."""
+        known = [value for value in values if value is not None]
+        rough = max((max(known) - min(known)) / 5, _FINEST.get(form, 0)) or 0.2
         scale = 10 ** math.floor(math.log10(rough))
         step = next(scale * factor for factor in (1, 2, 5, 10) if scale * factor >= rough * 0.999)
         first, last = math.floor(min(known) / step + 1e-9), math.ceil(max(known) / step - 1e-9)
-        ticks = [round(index * step, 12) for index in range(first, max(last, first + 1) + 1)]
+        ticks = [index * step for index in range(first, max(last, first + 1) + 1)]
         return cls(ticks, form, ticks[0], ticks[-1])
 
     def at(self, value: float) -> float:
@@ -52,6 +60,10 @@ SHARES = Axis([0, 0.25, 0.5, 0.75, 1], ".0%", 0, 1)
 
 def form_of(is_share: bool) -> str:
     return ".1%" if is_share else ",.4g"
+
+
+def tick_form(form: str) -> str:
+    return ".0%" if form.endswith("%") else ",g"
 
 
 @dataclass(frozen=True)
@@ -73,8 +85,12 @@ class DotPlot:
     @classmethod
     def of(cls, groups: dict[str, list[Dot]], form: str) -> "DotPlot":
         ends = (end for dots in groups.values() for dot in dots for end in dot.estimate)
-        axis = Axis.covering(ends, ".0%", least_step=0.01) if form.endswith("%") else Axis.covering(ends)
+        axis = Axis.covering(ends, tick_form(form))
         return cls(axis, form, groups)
+
+    @property
+    def dots(self) -> list[Dot]:
+        return [dot for dots in self.groups.values() for dot in dots]
 
 
 @dataclass(frozen=True)
@@ -93,9 +109,13 @@ class Tie:
 class Line:
     series: int
     strokes: list[tuple[str, Tie]]
-    area: str
+    area: list[Point]
     marks: list[tuple[Point, str, Tie]]
     """Each with what hovering says."""
+
+    @property
+    def outline(self) -> str:
+        return _path(self.area)
 
 
 @dataclass(frozen=True)
@@ -112,7 +132,7 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
     """Outlines on shared bins. A few far values would flatten the rest, so they join the last bin."""
     every = np.concatenate(list(values.values()))
     whole = bool(np.all(every == every.round()))
-    x = Axis.covering([float(np.quantile(every, 0.995, method="higher"))], least_step=float(whole))
+    x = Axis.covering([float(np.quantile(every, 0.995, method="higher"))], ",.0f" if whole else ",g")
     if whole:
         # Bins that hold unequal numbers of integers would show a comb that is not in the data.
         width = next(
@@ -123,7 +143,7 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
     else:
         edges = np.linspace(0, x.high, _BINS + 1)
     shares = {at: np.histogram(own.clip(0, x.high), edges)[0] / len(own) for at, own in values.items()}
-    y = Axis.covering((own.max() for own in shares.values()), ".0%", least_step=0.01)
+    y = Axis.covering((own.max() for own in shares.values()), ".0%")
     outlines = {
         series: [
             (x.at(edge), y.down(height))
@@ -132,26 +152,25 @@ def histogram(title: str, x_title: str, values: Mapping[int, Array], labels: Map
         ]
         for series, heights in shares.items()
     }
-    lines = [Line(series, _strokes(series, outlines), _path(own), []) for series, own in outlines.items()]
+    lines = [Line(series, _strokes(series, outlines), own, []) for series, own in outlines.items()]
     medians = {at: f"{labels[at]}: median {_rounded(float(np.median(own)))}" for at, own in values.items()}
     return Plot(title, x_title, x, y, lines, medians)
 
 
-def curves(
-    title: str,
-    x_title: str,
-    form: str,
-    points: Mapping[int, Mapping[int, Estimate]],
-    labels: Mapping[int, str],
-) -> Plot:
-    """Estimates by step, with their intervals as bands."""
+def counting_axes(points: Points, form: str) -> tuple[Axis, Axis]:
+    """For steps that count from one."""
     last = max(at for own in points.values() for at in own)
-    step = int(Axis.covering([last], least_step=1).ticks[1])
-    x = Axis(
-        [*range(1, last + 1, step)] if step < 5 else [1, *range(step, last + 1, step)], "g", 0.7, last + 0.3
-    )
+    step = int(Axis.covering([last], ",.0f").ticks[1])
+    ticks: list[float] = [*range(1, last + 1, step)] if step < 5 else [1, *range(step, last + 1, step)]
     bounds = (bound for own in points.values() for estimate in own.values() for bound in estimate)
-    y = SHARES if form.endswith("%") else Axis.covering(bounds)
+    return Axis(ticks, "g", 0.7, last + 0.3), SHARES if form.endswith("%") else Axis.covering(bounds)
+
+
+def curves(
+    title: str, x_title: str, form: str, points: Points, labels: Mapping[int, str], axes: tuple[Axis, Axis]
+) -> Plot:
+    """With the intervals as bands."""
+    x, y = axes
     values, lows, highs = (
         {
             series: [
@@ -172,7 +191,7 @@ def curves(
             (point, hint, Tie.of(series, [at for at in values if _passes(values[at], point)]))
             for point, hint in zip(values[series], hints, strict=True)
         ]
-        lines.append(Line(series, _strokes(series, values), _path(lows[series] + highs[series][::-1]), marks))
+        lines.append(Line(series, _strokes(series, values), lows[series] + highs[series][::-1], marks))
     return Plot(title, x_title, x, y, lines, {series: labels[series] for series in points})
 
 

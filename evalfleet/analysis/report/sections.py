@@ -8,7 +8,7 @@ import numpy as np
 
 from evalfleet.analysis import measures
 from evalfleet.analysis.figures import MISSING, dollars, figure, setting_text
-from evalfleet.analysis.report.plots import Plot, curves, histogram
+from evalfleet.analysis.report.plots import Plot, counting_axes, curves, histogram
 from evalfleet.analysis.report.scores import Series, estimate_in
 from evalfleet.analysis.runs import StoredRun
 from evalfleet.analysis.summary import Summary
@@ -103,7 +103,7 @@ def _curves(study: Study, name: str, parts: Mapping[int, Summary], labels: Mappi
         series: {each[study["step"]] + 1: estimate_in(each["metrics"][name]) for each in part[f"{noun}s"]}
         for series, part in parts.items()
     }
-    return curves(title, noun, form, points, labels)
+    return curves(title, noun, form, points, labels, counting_axes(points, form))
 
 
 def _metric_facts(run: Series, *, of_the_task: bool) -> Iterator[tuple[str, Cell]]:

@@ -14,7 +14,7 @@ import pytest
 from cluster.monitoring import DASHBOARD, FILES
 from tests.support.api_server import ApiServer
 from tests.support.conversations import play_any_role, write_inputs
-from tests.support.model_server import ModelServer, write_sums
+from tests.support.model_server import ModelServer, add_up, write_sums
 from tests.support.ray_cluster import free_port, wait_until
 from tests.support.service import UpService
 from tests.support.simulated_engine import SIMULATED, simulated_model
@@ -74,16 +74,17 @@ def prometheus_for(service, folder):
 
 @pytest.fixture(scope="module")
 def scraped(tmp_path_factory):
-    """After two runs at once: 80 judged questions asked twice, and 4 conversations."""
+    """After two runs at once: 80 judged questions asked twice, and 4 conversations. Then a sweep."""
     folder = tmp_path_factory.mktemp("scraped")
     with ExitStack() as stack:
         judge = stack.enter_context(ApiServer(fault_rate=0.05, faults=("server_error",)))
         user = stack.enter_context(ApiServer(play_any_role, latency=0.5))
         agent = stack.enter_context(ModelServer(play_any_role))
+        adder = stack.enter_context(ModelServer(add_up, models=("a", "b")))
         env = SIMULATED | {"OPENAI_BASE_URL": user.url, "OPENAI_API_KEY": "sk-test"}
         env |= {"AUTOSCALER_METRIC_PORT": str(free_port()), "DASHBOARD_METRIC_PORT": str(free_port())}
         env["RAY_metrics_report_interval_ms"] = "4000"
-        allowed = ["--allow-path", folder, "--allow-base-url", judge.url, agent.url]
+        allowed = ["--allow-path", folder, "--allow-base-url", judge.url, agent.url, adder.url]
         service = stack.enter_context(UpService(*allowed, env=env))
         prometheus = stack.enter_context(prometheus_for(service, folder))
 
@@ -112,6 +113,9 @@ def scraped(tmp_path_factory):
         )
         service.wait_for(questions)
         service.wait_for(conversations)
+        sweep = {"tasks": "custom", "models": ["a", "b"], "base_url": adder.url, "num_questions": 4}
+        sent = json.dumps(sweep | {"local_data_path": str(folder / "questions.jsonl")})
+        service.wait_for(service.curl("/v1/sweeps", "-d", sent).json()["id"], kind="sweep")
         # Labels stay bounded: a finished run's driver leaves no series behind.
         wait_until(lambda: prometheus.now("count(ray_evalfleet_samples_total) or vector(0)") == [0])
         yield prometheus, questions, judge
@@ -145,6 +149,7 @@ def test_the_figures_are_those_of_the_run(scraped):
     assert prometheus.now(shown("Progress")) == [1]
     assert prometheus.now(shown("Running score")) == [0.75]
     assert prometheus.ever(shown("Prefix-cache hits"))[-1] == pytest.approx(0.8)
+    assert prometheus.now(shown("Cells complete")) == [1]
     assert max(prometheus.ever(shown("Replicas"))) == 1
 
 

@@ -51,6 +51,8 @@ def test_schemathesis_finds_no_server_error(served, tmp_path):
     run_id = api.start()
     api.store(run_id)
     api.end(run_id)
+    # The first request for one of lm-eval's tasks imports it, for longer than schemathesis waits.
+    api.post(task="lm-eval/arc_easy")
     config = tmp_path / "schemathesis.toml"
     # Without a real id, most requests for a run would get no further than a 404.
     config.write_text(
@@ -64,4 +66,4 @@ def test_schemathesis_finds_no_server_error(served, tmp_path):
     with api.service.scheduling():
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(api.listed()) > 1
+    assert len(api.listed()) > 2

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from deployments.api.http.run_routes import MAX_BODY_BYTES
+from deployments.api.http.job_routes import MAX_BODY_BYTES
 from tests.support.scripted_jobs import ALLOWED_URL, ScriptedApi
 
 

@@ -1,0 +1,79 @@
+"""The routes under /v1/sweeps. A sweep's cells are runs, with routes of their own."""
+
+from functools import partial
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse, Response
+
+from deployments.api.answers import AsciiJson, answers_in, may_refuse
+from deployments.api.http.job_routes import Id, Limit, Offset, job_routes
+from deployments.api.http.views import Sweep, SweepPage, page_fields, run_entry
+from deployments.api.queue.catalogue import RunRecord, Status
+from deployments.api.queue.sweeps import SweepState
+from deployments.api.service import Service
+from evalfleet.analysis.report import ALL_RUNS, render_grid
+from evalfleet.analysis.table import tabulate
+from evalfleet.analysis.table_formats import render_table
+
+_NAMES = {"anyOf": [{"type": "array", "items": {"type": "string"}, "minItems": 1}, {"type": "string"}]}
+_BODY = {
+    "schema": {
+        "type": "object",
+        "properties": {"tasks": _NAMES, "models": _NAMES},
+        "required": ["tasks", "models"],
+    },
+    "example": {"tasks": ["gsm8k", "math"], "models": "ckpts/step-*", "num_questions": 200},
+}
+
+
+def sweep_routes(service: Service, readers: CapacityLimiter) -> APIRouter:
+    router, catalogue = job_routes(service, "sweep", Sweep, partial(_view, service), _BODY), service.catalogue
+
+    def table(record: RunRecord) -> Response:
+        content = render_table(tabulate([catalogue.location_of(record)]), "json")
+        return Response(f"{content}\n", media_type="application/json")
+
+    def report(record: RunRecord) -> Response:
+        links = {catalogue.location_of(run): f"../../runs/{run.id}/report" for run in catalogue.records()}
+        return HTMLResponse(
+            render_grid(f"Sweep {record.id}", tabulate([catalogue.location_of(record)]), links, ALL_RUNS)
+        )
+
+    @router.get("", response_model=SweepPage)
+    def list_sweeps(offset: Offset = 0, limit: Limit = 100, status: Status | None = None) -> Response:
+        """Those that were submitted here, the newest first."""
+        records = catalogue.newest_first("sweep", status)
+        views = [_view(service, record) for record in records[offset : offset + limit]]
+        return AsciiJson(SweepPage(sweeps=views, **page_fields(offset, limit, len(records))))
+
+    @router.get("/{id}/table", responses=may_refuse(404, 409))
+    async def get_table(sweep_id: Id) -> Response:
+        """What `evalfleet table --format json` prints."""
+        return await to_thread.run_sync(table, service.queue.get(sweep_id, "sweep"), limiter=readers)
+
+    @router.get(
+        "/{id}/report", response_class=Response, responses=answers_in("text/html") | may_refuse(404, 409)
+    )
+    async def get_sweep_report(sweep_id: Id) -> Response:
+        """The grid and the curves, with links to each cell's report."""
+        return await to_thread.run_sync(report, service.queue.get(sweep_id, "sweep"), limiter=readers)
+
+    return router
+
+
+def _view(service: Service, record: RunRecord) -> Sweep:
+    location = service.catalogue.location_of(record)
+    state = SweepState.at(location, service.catalogue, service.snapshots)
+    return Sweep(
+        id=record.id,
+        status=record.status,
+        cause=record.cause,
+        created_at=record.created_at,
+        location=location,
+        job_id=record.job,
+        request=record.request,
+        cells=state.counts(),
+        cost_usd=state.cost_usd,
+        runs=[run_entry(run, snapshot, run.folder) for run, snapshot in state.cells],
+    )
