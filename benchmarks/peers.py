@@ -30,11 +30,11 @@ def install_peers() -> None:
         compileall.compile_dir(REPOSITORY / package, quiet=1)
 
 
-def lm_eval(url: str, scratch: Path) -> Timed:
-    task = {
-        "task": "five_shot",
+def _lm_eval_task(questions: Path) -> dict[str, object]:
+    return {
+        "task": questions.stem,
         "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {split: str(gsm8k_file(split)) for split in ("train", "test")}},
+        "dataset_kwargs": {"data_files": {"train": str(gsm8k_file("train")), "test": str(questions)}},
         "output_type": "generate_until",
         "test_split": "test",
         "fewshot_split": "train",
@@ -54,10 +54,15 @@ def lm_eval(url: str, scratch: Path) -> Timed:
         ],
         "metric_list": [{"metric": "exact_match", "regexes_to_ignore": ["(?s).*#### ", ","]}],
     }
-    (scratch / "five_shot.yaml").write_text(json.dumps(task))
+
+
+def lm_eval(url: str, scratch: Path, files: list[Path]) -> Timed:
+    tasks = [scratch / f"{file.stem}.yaml" for file in files]
+    for task, file in zip(tasks, files, strict=True):
+        task.write_text(json.dumps(_lm_eval_task(file)))
     model = f"model=simulated,base_url={url}/completions,num_concurrent=256,tokenizer_backend=None"
     command = [PEERS / "bin" / "lm_eval", "--model", "local-completions"]
-    command += ["--model_args", f"{model},tokenized_requests=False", "--tasks", scratch / "five_shot.yaml"]
+    command += ["--model_args", f"{model},tokenized_requests=False", "--tasks", *tasks]
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(scratch / "hub")}
     return timed(
         [*command, "--log_samples", "--output_path", scratch / "lm-eval"], os.environ | offline, scratch
@@ -88,7 +93,7 @@ def measure() -> dict[str, float]:
 
         figures = {
             "bare loop, s": seconds(lambda: bare_loop(url, questions)),
-            "lm-eval, s": seconds(lambda: lm_eval(url, scratch)),
+            "lm-eval, s": seconds(lambda: lm_eval(url, scratch, [questions])),
             "Inspect, s": seconds(lambda: inspect(url, scratch)),
             "evalfleet from cold, s": seconds(lambda: ours({**os.environ, "RAY_ADDRESS": "local"})),
         }

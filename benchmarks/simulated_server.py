@@ -27,10 +27,13 @@ _REPLY = orjson.dumps({"id": "0", "created": 0, "model": "simulated", "choices":
 
 
 @contextmanager
-def simulated_server(slots: int = 0, seconds: float = 0) -> Iterator[str]:
-    """With `slots`, an answer holds one for `seconds`, and one answer in ten for four times as long."""
+def simulated_server(slots: int = 0, seconds: float = 0, by_question: bool = False) -> Iterator[str]:
+    """With `slots`, an answer holds one for `seconds`, and one answer in ten for four times as long.
+
+    With `by_question`, it is the same questions for every model that take long.
+    """
     port = free_port()
-    command = [sys.executable, "-m", __name__, str(port), str(slots), str(seconds)]
+    command = [sys.executable, "-m", __name__, str(port), str(slots), str(seconds), str(int(by_question))]
     with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout and process.stdout.readline()
@@ -40,13 +43,14 @@ def simulated_server(slots: int = 0, seconds: float = 0) -> Iterator[str]:
 
 
 def take_statistics(url: str) -> dict[str, float]:
-    """Since the last call: `requests` and, with slots, the `share_used` of their time."""
+    """Since the last call: `requests` and, with slots, the `share_used` of their time while work waited."""
     with urllib.request.urlopen(f"{url}/statistics") as reply:
         return dict(json.load(reply))
 
 
 class _Server:
-    def __init__(self, slots: int, seconds: float) -> None:
+    def __init__(self, slots: int, seconds: float, by_question: bool) -> None:
+        self._by_question = by_question
         self._slot_count, self._seconds = slots, seconds
         self._slots = asyncio.Semaphore(slots)
         self._random = random.Random(0)
@@ -54,12 +58,13 @@ class _Server:
         self._held: list[tuple[float, float]] = []
 
     async def complete(self, request: web.Request) -> web.Response:
-        orjson.loads(await request.read())
+        body = orjson.loads(await request.read())
         self._requests += 1
         if self._slot_count:
             async with self._slots:
                 start = time.monotonic()
-                await asyncio.sleep(self._seconds * (4 if self._random.random() < 0.1 else 1))
+                draws = random.Random(body["prompt"]) if self._by_question else self._random
+                await asyncio.sleep(self._seconds * (4 if draws.random() < 0.1 else 1))
                 self._held.append((start, time.monotonic()))
         return web.Response(body=_REPLY, content_type="application/json")
 
@@ -68,7 +73,9 @@ class _Server:
         if self._held:
             first, last = min(self._held)[0], max(self._held)[0]
             used = sum(min(end, last) - start for start, end in self._held)
-            figures["share_used"] = used / (self._slot_count * (last - first))
+            figures["share_used"] = used / (self._slot_count * (last - first) or 1)
+            whole = self._slot_count * (max(end for _, end in self._held) - first)
+            figures["share_used_to_the_end"] = sum(end - start for start, end in self._held) / whole
         self._requests, self._held = 0, []
         return web.json_response(figures)
 
@@ -77,7 +84,7 @@ class _Server:
 
 
 if __name__ == "__main__":
-    server, app = _Server(int(sys.argv[2]), float(sys.argv[3])), web.Application()
+    server, app = _Server(int(sys.argv[2]), float(sys.argv[3]), sys.argv[4] == "1"), web.Application()
     app.router.add_post("/v1/completions", server.complete)
     app.router.add_post("/v1/chat/completions", server.complete)
     app.router.add_get("/v1/models", server.models)

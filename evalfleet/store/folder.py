@@ -2,16 +2,24 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.fs
 
 from evalfleet.errors import BadInput
 from evalfleet.system.paths import user_path
+
+if TYPE_CHECKING:
+    from evalfleet.store.s3 import Bucket
+
+_AT_ONCE = 32
 
 
 class Folder:
@@ -20,6 +28,7 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
         self.is_local = "://" not in self.location
+        self._fetched: dict[str, Path] = {}
         if self.is_local:
             self.location = self._root = str(user_path(self.location).absolute())
             self._files = pyarrow.fs.LocalFileSystem()
@@ -57,6 +66,8 @@ class Folder:
         return sorted(prefix + entry.base_name for entry in self._files.get_file_info(selector))
 
     def read(self, name: str) -> bytes | None:
+        if name in self._fetched:
+            return self._fetched[name].read_bytes()
         try:
             while True:
                 with self.open(name) as file:
@@ -68,7 +79,37 @@ class Folder:
             return None
 
     def open(self, name: str) -> Any:
+        if name in self._fetched:
+            return pa.OSFile(str(self._fetched[name]))
         return self._files.open_input_file(self.path(name))
+
+    def fetch(self, names: Iterable[str]) -> None:
+        """Keeps copies of remote files that never change, so that each is asked for only once."""
+        if self._is_s3 and (missing := [name for name in names if name not in self._fetched]):
+            bucket = self._bucket
+            with ThreadPoolExecutor(_AT_ONCE) as readers:
+                contents = readers.map(lambda name: bucket.get(self.path(name))[0], missing)
+                for name, content in zip(missing, contents, strict=True):
+                    self.keep_copy(name, content)
+
+    def keep_copy(self, name: str, content: bytes | pa.Buffer) -> None:
+        if self._is_s3:
+            # Without room for it, the file is just read again.
+            with suppress(OSError):
+                (copy := Path(self._copies.name) / uuid.uuid4().hex).write_bytes(content)
+                self._fetched[name] = copy
+
+    def replace_if(self, name: str, may_go: Callable[[bytes | None], bool], content: bytes) -> bool:
+        """Writes if what is there may go. On S3, not if another has written since that was read."""
+        if not self._is_s3:
+            if allowed := may_go(self.read(name)):
+                self.write(name, content)
+            return allowed
+        try:
+            there, tag = self._bucket.get(self.path(name))
+        except FileNotFoundError:
+            return may_go(None) and self._bucket.put_if(self.path(name), content, None)
+        return may_go(there) and self._bucket.put_if(self.path(name), content, tag)
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
         if self.is_local:
@@ -104,12 +145,35 @@ class Folder:
             Path(self.path(new_name)).parent.mkdir(exist_ok=True)
         self._files.move(self.path(name), self.path(new_name))
 
-    def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._files.delete_file(self.path(name))
+    def delete(self, *names: str) -> None:
+        for name in names:
+            if copy := self._fetched.pop(name, None):
+                copy.unlink(missing_ok=True)
+        if self._is_s3 and len(names) > 1:
+            # Not every store that speaks S3 deletes in bulk.
+            with suppress(OSError):
+                self._bucket.delete([self.path(name) for name in names])
+                return
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._files.delete_file(self.path(name))
 
     def delete_drafts(self) -> None:
         """Removes what a killed writer left behind."""
         for name in self.names():
             if name.startswith(".draft-"):
                 self.delete(name)
+
+    @property
+    def _is_s3(self) -> bool:
+        return self.location.startswith("s3://")
+
+    @cached_property
+    def _bucket(self) -> "Bucket":
+        from evalfleet.store.s3 import Bucket
+
+        return Bucket(self._files, _AT_ONCE)
+
+    @cached_property
+    def _copies(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="evalfleet-parts-", ignore_cleanup_errors=True)

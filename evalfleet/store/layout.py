@@ -53,6 +53,13 @@ def part_names(folder: Folder, under: str = SAMPLES) -> list[str]:
     return [name for name in names if name.endswith(".parquet") and not name.startswith(f"{under}/.")]
 
 
+def fetched_parts(folder: Folder, under: str = SAMPLES) -> list[str]:
+    """Their names, once the small ones are at hand. Of a compacted run, only the wanted columns are read."""
+    names = part_names(folder, under)
+    folder.fetch(name for name in names if "/part-" in name)
+    return names
+
+
 def has_rows(folder: Folder) -> bool:
     return bool(part_names(folder) or part_names(folder, GENERATIONS))
 
@@ -74,9 +81,9 @@ def read_schema(folder: Folder) -> pa.Schema:
 
 
 def damaged_parts(folder: Folder) -> list[str]:
-    return [
-        name for name in part_names(folder) + part_names(folder, GENERATIONS) if not is_whole(folder, name)
-    ]
+    names = part_names(folder) + part_names(folder, GENERATIONS)
+    folder.fetch(name for name in names if name != COMPACTED)
+    return [name for name in names if not is_whole(folder, name)]
 
 
 def is_whole(folder: Folder, name: str) -> bool:
@@ -93,9 +100,9 @@ def is_whole(folder: Folder, name: str) -> bool:
 def read_samples(folder: Folder, columns: Sequence[str] | None = None) -> pa.Table | None:
     """Every stored row, or None if there is none yet."""
     for _ in range(10):
-        names, slices = part_names(folder), list[pa.Table]()
+        name, slices = SAMPLES, list[pa.Table]()
         try:
-            for name in names:
+            for name in (names := fetched_parts(folder)):
                 slices.extend(read_part(folder, name, columns))
         except FileNotFoundError:
             continue

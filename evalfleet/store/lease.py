@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -37,11 +37,10 @@ class Lease:
     @contextmanager
     def held(self) -> Iterator[None]:
         with _local_lock(self._folder):
-            if _is_alive(holder := _holder(self._folder)):
-                raise _taken(self._folder, holder)
-            self._write()
+            if not self._write_if(lambda holder: not _is_alive(holder)):
+                raise _taken(self._folder, _holder(self._folder))
             if not self._folder.is_local:
-                # S3 has no locks. Of two writers that start together, the later write wins.
+                # A store may ignore the condition. Of two writers that start together, the later then wins.
                 time.sleep(0.5)
             if (holder := _holder(self._folder)).get("token") != self._token:
                 raise _taken(self._folder, holder)
@@ -62,16 +61,16 @@ class Lease:
         with self._mutex:
             if time.time() - self._renewed < _RENEW_EVERY_S:
                 return
-            if _holder(self._folder).get("token") != self._token:
+            # A write that was retried fails its own condition, so a second look decides.
+            if not any(self._write_if(lambda holder: holder.get("token") == self._token) for _ in range(2)):
                 raise Halt(f"Another run has taken over {self._folder.location}, or it was deleted.")
-            self._write()
 
     def _keep(self, released: threading.Event) -> None:
         while not released.wait(1):
             with suppress(OSError, Halt):
                 self.confirm()
 
-    def _write(self) -> None:
+    def _write_if(self, may_go: Callable[[dict[str, Any]], bool]) -> bool:
         now = time.time()
         holder = {
             "token": self._token,
@@ -79,13 +78,19 @@ class Lease:
             **ProcessId.of(psutil.Process())._asdict(),
             "renewed": now,
         }
-        self._folder.write(_LEASE, json.dumps(holder).encode())
-        self._renewed = now
+        content = json.dumps(holder).encode()
+        if is_written := self._folder.replace_if(_LEASE, lambda there: may_go(_parsed(there)), content):
+            self._renewed = now
+        return is_written
 
 
 def _holder(folder: Folder) -> dict[str, Any]:
+    return _parsed(folder.read(_LEASE))
+
+
+def _parsed(content: bytes | None) -> dict[str, Any]:
     try:
-        return dict(json.loads(folder.read(_LEASE) or b"{}"))
+        return dict(json.loads(content or b"{}"))
     except ValueError:
         return {}
 

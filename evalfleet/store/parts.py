@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evalfleet.store.folder import Folder
-from evalfleet.store.layout import COMPACTED, SAMPLES, part_names, read_part
+from evalfleet.store.layout import COMPACTED, SAMPLES, fetched_parts, read_part
 from evalfleet.store.records import Record
 from evalfleet.store.schema import conformed
 
@@ -25,12 +25,14 @@ class PartSeries:
         """After a failure the name is used again, in case the write landed all the same."""
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, **_SETTINGS)
-        self._folder.write(f"{self._prefix}-{self._count:06d}.parquet", sink.getvalue())
+        name, content = f"{self._prefix}-{self._count:06d}.parquet", sink.getvalue()
+        self._folder.write(name, content)
+        self._folder.keep_copy(name, content)
         self._count += 1
 
 
 def slices(folder: Folder, under: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    for name in part_names(folder, under):
+    for name in fetched_parts(folder, under):
         yield from read_part(folder, name, columns)
 
 
@@ -52,9 +54,7 @@ def compact(folder: Folder, schema: pa.Schema, keep: Callable[[pa.Table], pa.Tab
 
 def finish_compaction(folder: Folder) -> None:
     if folder.exists(COMPACTED):
-        for name in folder.names(SAMPLES):
-            if name.endswith(".parquet"):
-                folder.delete(name)
+        folder.delete(*(name for name in folder.names(SAMPLES) if name.endswith(".parquet")))
         folder.move(COMPACTED, f"{SAMPLES}/samples-{uuid.uuid4().hex[:8]}.parquet")
 
 

@@ -143,8 +143,7 @@ class RunWriter:
             parts.compact(self.folder, self._schema)
         if names := layout.part_names(self.folder, GENERATIONS):
             self.write_generations(self._without_verdicts(self._keys(SAMPLES)))
-            for name in names:
-                self.folder.delete(name)
+            self.folder.delete(*names)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write_json(layout.SUMMARY, summary)
