@@ -42,13 +42,26 @@ def _check_task_flags(command: list[str]) -> None:
     """A mistyped flag should not have to wait in the queue to be found."""
     match command:
         case [_, "-m", module, *flags] if module.startswith("tasks."):
-            name = module.removeprefix("tasks.")
+            _check_run(module.removeprefix("tasks."), flags)
         case [program, "run", name, *flags] if Path(program).name == "evalfleet":
-            pass
-        case _:
-            return
+            _check_run(name, flags)
+        case [program, "sweep", *flags] if Path(program).name == "evalfleet":
+            _check_sweep(flags)
+
+
+def _check_run(name: str, flags: list[str]) -> None:
     if name.partition("/")[0] in registered_tasks():
         parse_flags(find_task(name).options_class, flags, f"evalfleet run {name}", None)
+
+
+def _check_sweep(flags: list[str]) -> None:
+    from cluster.commands.sweep import read_arguments
+    from cluster.run.sweep.cells import Planner
+
+    arguments, entries, _ = read_arguments(flags)
+    planner = Planner(entries, arguments.output_dir)
+    for entry in entries:
+        planner.options(entry)
 
 
 def _check_log_folder(output: str) -> None:

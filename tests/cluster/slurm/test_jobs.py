@@ -112,6 +112,19 @@ def test_at_its_time_limit_a_job_flushes_and_is_requeued_and_resumes(slurm, unde
     assert "Traceback" not in log, log
 
 
+@pytest.mark.exhaustive
+def test_a_job_runs_a_sweep(slurm, tmp_path):
+    write_sums(tmp_path / "sums.jsonl", 20)
+    with ModelServer(add_up, models=("a", "b")) as server:
+        sweep = ["evalfleet", "sweep", "--tasks", "gsm8k", "--models", "a", "b", "--base-url", server.url]
+        sweep += ["--local-data-path", "sums.jsonl", "--num-shots", 0, "--output-dir", "grid"]
+        slurm.wait_for(submit(slurm, tmp_path, ["--cpus-per-task", 2], sweep), "COMPLETED")
+    for model in "ab":
+        assert (
+            sum(pq.read_table(tmp_path / "grid" / model / "gsm8k" / "samples")["correct"].to_pylist()) == 15
+        )
+
+
 def test_ray_gets_the_allocation_and_the_settings_on_every_node(slurm, tmp_path):
     (tmp_path / ".env").write_text("HF_TOKEN=hf-secret\nOPENAI_API_KEY=sk-secret\nHF_HOME=/outranked\n")
     flags = ["--nodes", 2, "--cpus-per-task", 1, "--gres", "gpu:nvidia_a100:2"]

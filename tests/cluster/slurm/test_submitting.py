@@ -35,6 +35,13 @@ def test_a_dry_run_checks_the_task_flags_too(evalfleet_slurm):
     assert "--replicas" in evalfleet_slurm("--dry-run", "--", *command, expect=2)
 
 
+def test_a_sweep_is_checked_before_it_is_queued(evalfleet_slurm):
+    sweep = ["--dry-run", "--", "evalfleet", "sweep", "--tasks", "gsm8k", "math", "--models", "ckpts/step-*"]
+    assert "--models 'ckpts/step-*'" in evalfleet_slurm(*sweep)
+    assert "--replcas" in evalfleet_slurm(*sweep, "--replcas", "2", expect=2)
+    assert "--replicas" in evalfleet_slurm(*sweep, "--replicas", "0", expect=2)
+
+
 def test_a_dry_run_prints_the_script_and_no_secret(evalfleet_slurm, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("HF_TOKEN=hf-secret\n")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
