@@ -27,7 +27,7 @@ COMMANDS = {
     "table": "Print models by tasks, with the best of each",
     "export": "Send results to MLflow or wandb, or write them as lm-eval does",
     "rescore": "Grade a run's generations again",
-    "report": "Write a self-contained HTML report",
+    "report": "Write a page, picture or table of runs or a sweep",
     "up": "Start the service",
     "status": "Show models, GPUs, API limits and runs",
     "down": "Stop what `up` started",
@@ -70,6 +70,8 @@ def main() -> NoReturn:
 
 def run_task(name: str) -> NoReturn:
     """`python -m tasks.NAME` is `evalfleet run NAME`."""
+    # The module is imported again under its own name, and pydantic has to find its options' help there.
+    import_module("inspect").modulesbyfile.clear()
     run_and_exit(["run", name, *sys.argv[1:]])
 
 

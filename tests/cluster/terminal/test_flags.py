@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from cluster.terminal.flags import parse_flags, to_flags
 from evalfleet.errors import BadInput
 from evalfleet.options import Options
+from tests.support.commands import run, task_command
 
 
 def parse(*argv):
@@ -38,3 +39,7 @@ def test_a_key_given_by_mistake_is_refused_and_not_repeated(argv):
 def test_any_text_stays_one_value(text, chat):
     options = parse(*to_flags({"model_path": text, "chat": chat, "revision": None}))
     assert (options.model_path, options.chat) == (text, chat)
+
+
+def test_a_task_run_as_a_module_has_help_for_its_own_flags():
+    assert "Worked examples" in run(task_command("gsm8k", "--help")).stdout
