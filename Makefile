@@ -9,9 +9,10 @@ export EVALFLEET_TEST_VLLM_WHEEL ?= $(wildcard $(VENV)/wheels/vllm-*.whl)
 .PHONY: demo test-quick test test-slow test-exhaustive lint format benchmarks setup setup-vllm
 
 demo: $(VENV)/installed-cpu
-	$(BIN)/python -m tasks.gsm8k --sample --chat --max-tokens 128 \
-		--model-path HuggingFaceTB/SmolLM2-360M-Instruct --output-dir results/demo
-	$(BIN)/evalfleet report results/demo -o results/demo.html
+	$(BIN)/evalfleet sweep --tasks gsm8k --sample --chat --max-tokens 128 --output-dir results/demo-sweep \
+		--models HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolLM2-360M-Instruct >/dev/null
+	$(BIN)/evalfleet report results/demo-sweep -o results/demo.html
+	$(BIN)/evalfleet table results/demo-sweep
 
 test-quick: setup
 	$(BIN)/python -m pytest --quick -m "not slow and not exhaustive"
