@@ -15,7 +15,7 @@ from evalfleet.views import Transcript
 
 _TEXTS = ("response", "thinking", "prediction", "grader_reason")
 _FACTS = {"prompt_tokens": "tokens in", "completion_tokens": "tokens out", "latency_s": "s"}
-_FLAGS = {"Cut off": ["finish_reason", "length"]}
+_FLAGS = {"Cut off": ["finish_reason", "length"], "Refused": ["finish_reason", "refusal"]}
 _LONGEST_MEMORY = 4000
 """A memory can repeat every earlier conversation, which would make the page grow with their square."""
 

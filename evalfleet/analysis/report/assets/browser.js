@@ -50,8 +50,13 @@ function show() {
   const { query } = address();
   const chosen = (name, usual) => (series[Number(query.get(name) ?? NaN)] ? Number(query.get(name)) : usual);
   const first = chosen("first", 0);
-  const second = query.get("second") === "none" ? first : chosen("second", Math.min(1, series.length - 1));
   const search = query.get("search") ?? "";
+  const exact = samplesNamed(search.trim());
+  // An id may be that of a third run's answer, or a third method's.
+  const wanted = exact.length ? search.trim() : query.get("sample");
+  const owner = samplesNamed(wanted)[0]?.answers.findIndex((answer) => answer?.id === wanted) ?? 0;
+  const beside = Math.min(Math.max(1, owner), series.length - 1);
+  const second = query.get("second") === "none" ? first : chosen("second", beside);
   const literal = search.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
   view = {
     first,
@@ -65,10 +70,9 @@ function show() {
   for (const link of document.querySelectorAll("nav a[href^='#']")) {
     link.hash = link.hash.split("?")[0] + (query.size ? `?${query}` : "");
   }
-  const exact = samplesNamed(search.trim());
   const merit = (sample) => sample.answers[first]?.merit ?? Number.MAX_VALUE;
   const ordered = query.has("order") ? samples.toSorted((one, other) => merit(one) - merit(other)) : samples;
-  showFilters([...new Set([...exact, ...ordered])].filter(matches), query.get("filter"));
+  showFilters([...new Set([...exact, ...ordered.filter(matches)])], query.get("filter"));
   const id = query.get("sample");
   select(id === null ? view.found[0] : samplesNamed(id)[query.get("nth") ?? 0], id);
 }
@@ -175,9 +179,10 @@ function select(sample, id) {
 }
 
 function goTo(sample, how) {
-  const { id } = answersTo(sample).find(Boolean);
+  const { id } = [...answersTo(sample), ...sample.answers].find(Boolean);
   // Repeats, and runs on other data, share an id.
-  go({ sample: id, nth: samplesNamed(id).indexOf(sample) || null }, how);
+  const beside = view.second > 1 ? { second: view.second } : {};
+  go({ sample: id, nth: samplesNamed(id).indexOf(sample) || null, ...beside }, how);
   byId("list").querySelector("[aria-current=true]").focus({ preventScroll: true });
 }
 

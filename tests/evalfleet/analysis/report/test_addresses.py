@@ -93,7 +93,7 @@ def test_search_covers_all_that_a_sample_shows(visit, tmp_path):
     ]
     rows = [
         session(method, 0, at, True, turns=40, **change)
-        for method in ("vanilla", "rag")
+        for method in ("a", "b", "rag")
         for at, change in enumerate(changes)
     ]
     page = visit(render_report([store_run(tmp_path, rows)]))
@@ -104,3 +104,4 @@ def test_search_covers_all_that_a_sample_shows(visit, tmp_path):
     # As `compare` prints it.
     page.fill("#search", "sums/rag/0/0")
     assert listed(page) == ["sums, profile 0, session 1"] and "AA. an otter" in page.inner_text("#sample")
+    assert page.locator(".answers .key").all_inner_texts() == ["a", "rag"]

@@ -51,7 +51,7 @@ def test_failures_are_found_and_not_scored(visit, tmp_path):
         answer(0, True),
         answer(1, False, finish_reason="length", prediction=None),
         failure(answer(2, True), "ModelError: down"),
-        ungraded(answer(3, True)),
+        ungraded(answer(3, True, finish_reason="refusal")),
     ]
     page = visit(render_report([store_run(tmp_path, rows, status="incomplete")]))
     assert page.inner_text(".scores b") == "50.0%" and "Partial score" in page.inner_text(".notice")
@@ -60,6 +60,7 @@ def test_failures_are_found_and_not_scored(visit, tmp_path):
         ("invalid", "1"),
         ("cut-off", "1"),
         ("ungraded", "3"),
+        ("refused", "3"),
         ("error", "2"),
     ]:
         page.click(f"[data-name={name}]")
