@@ -132,7 +132,7 @@ class Custom(Task[CustomOptions]):
             accepted = [text for reference in references.values() for text in accepted_answers(reference)]
             if all(re.fullmatch(_NUMBER, text.strip()) for text in accepted):
                 self.fitting_grader = "number"
-            self.note_lists(answer, list(references.values()))
+            self.note_misreadings(answer, list(references.values()))
         self.wording = template or self.default_template(references.values() if choices else ())
 
         # A sample holds none of the template's wording, so that two wordings can be compared.
@@ -166,11 +166,13 @@ class Custom(Task[CustomOptions]):
             row = Row({column: row.items_of(column)}, row.where)
         return final_answer(row.reference(column, as_typed=self.options.grader in ("exact", "llm")))
 
-    def note_lists(self, column: str, references: list[str]) -> None:
+    def note_misreadings(self, column: str, references: list[str]) -> None:
         if any(len(accepted_answers(reference)) > 1 for reference in references):
             self.notes.append(f"A list in {column!r} is one of accepted answers: any one of them is right.")
         elif all(reference.startswith(('["', "['")) for reference in references):
             self.notes.append(f"{column!r} is taken as text. If it lists answers, give --accepted-answers.")
+        if comma := next((text for text in references if re.fullmatch(r"-?\d+,\d\d?", text.strip())), None):
+            self.notes.append(f"An answer such as {comma} is not read as one number. Use a decimal point.")
 
     def default_template(self, letters: Collection[str]) -> str:
         """The same for every question, so that it does not give away how many choices are right."""

@@ -35,13 +35,17 @@ _UNDECIDED = re.compile(
     r"|\b(?:we|i) (?:\w+ )?(?:needs?|have|had) to\b|\blet(?:'s| us| me)\b(?! know| explain)"
     r"|\b(?:start|begin)\w* (?:from|with|by)\b|\b(?:between|from) \d\S*(?: \S+)? (?:and|to) \d"
     r"|\bstill (?:ha|need)"
-    r"|(?:\bnone of|\bnot|n't) (?:\w+ ){0,4}(?:options?|choices?|listed|offered|these)\b(?! \(?[a-z]\b)"
-    r"|\bno (?:\w+ )?(?:option|choice|way to)\b|\b(?:not (?:sure|enough)|unable|insufficient|unclear)\b"
+    r"|(?:\bnone of|\bnot|n't) (?:\w+ ){0,4}(?:options?|choices?|listed|offered|these|above)\b(?! \(?[a-z]\b)"
+    r"|\bno (?:\w+ )?(?:option|choice|answer|way to)\b|\?$"
+    r"|\b(?:not (?:sure|enough)|unable|insufficient|unclear)\b"
     r"|(?:n't|not) (?:be )?(?:know|tell|say|decide|choose|determine|answer)"
 )
-_RESULT = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|leaves|gives|gets?)\b).{0,80}\d")
-_FIRST_PART = re.compile(r"\(?([aA])[.)] +(?=\S+ \S+ \S)(?!(?:because|since|as|is)\b)")
-_BOXED_LETTER = re.compile(r"\W*(?i:(?:option|choice) )?\(?(?:[A-Z]{1,2}|[a-z])(?:$|[).:,]| [a-z(]{2})")
+_RESULT = re.compile(
+    r"(?:=|\b(?:so|therefore|thus|hence|leaves|gives|gets?)\b).{0,80}\d|\bis \d\S*(?: \w+)?\.$"
+)
+_BROKEN_OFF = re.compile(r"(?:[,:=+(×*/-]| (?:the|an?|of|to|by|and|or|in|on|for|with|is|are|that|some|we))$")
+_FIRST_PART = re.compile(r"\(?([aA])[.)] +(?=\S)(?!(?:because|since|as|is)\b)")
+_BOXED_LETTER = re.compile(r"\W*(?i:(?:option|choice) )?\(?([A-Z]{1,2}|[a-z])(?:$|[).:,]| [a-z(]{2})")
 _LONGEST_VALUE = 12
 _JOINER = r"(?:[\s,;/&+()\[\].'\"]|\b(?i:and|both|only|options?|choices?)\b)"
 
@@ -80,10 +84,12 @@ class _Reader(Options):
         reply = own_reply(text)
         unstated = self._opening if whole_only else self._unstated
         boxes = find_boxes(reply)
-        if not boxes or not boxes[-1].closed or _BOXED_LETTER.match(plain(boxes[-1].content)):
-            return final_answer(reply, self._stated, unstated)
-        # A box that holds no letter may be only a step of the working.
         by_box = final_answer(reply, self._stated, unstated)
+        if not boxes or not boxes[-1].closed:
+            return by_box
+        if (boxed := _BOXED_LETTER.match(plain(boxes[-1].content))) and boxed[1].upper() in self.letters:
+            return by_box
+        # A box that holds no letter may be only a step of the working.
         after = final_answer(reply[boxes[-1].end :], self._stated, _nothing if by_box else unstated)
         return after or by_box or final_answer(reply[: boxes[0].start], self._stated, _nothing)
 
@@ -151,15 +157,16 @@ class _Reader(Options):
         label = _FIRST_PART.match(start.replace("**", "  ", 1))
         if not label or "A" in self.within(_first_line(start[label.end() :]).partition(". ")[0])[0]:
             return text, False
-        if label[1] == "A" and re.search(r"(?<!\S)\(?B[.)] ", start):
+        rest, has_second = start[label.end() :], re.search(r"(?<![^\s*])\(?[bB][.)]\** ", start)
+        if label[1] == "A" and has_second:
             return text, True
-        is_part = label[1] == "a" or WORKING.match(start, label.end())
-        return (start[label.end() :], True) if is_part else (text, False)
+        is_part = (label[1] == "a" and (has_second or re.match(r"\S+ \S+ \S", rest))) or WORKING.match(rest)
+        return (rest, True) if is_part else (text, False)
 
     def _closing_option(self, text: str, lists_the_options: bool) -> str | None:
         """An option quoted on the last line, unless that only ends a list of them."""
         before, _, line = text.rpartition("\n")
-        lead = _CLAUSE_BREAK.split(before.rstrip())[-1]
+        lead = _CLAUSE_BREAK.split(before.rstrip())[-1].rpartition(", ")[2]
         label = _LISTED.match(line)
         if not label or _LISTED.match(before.rstrip().rpartition("\n")[2]) or _DENIAL.search(lead.lower()):
             return None
@@ -170,19 +177,22 @@ class _Reader(Options):
     def _only_mention(self, text: str) -> str | None:
         """The one option that the text names, unless it denies it, works on beyond it, or gives up."""
         mentioned: set[str] = set()
-        is_settled = False
+        is_settled = is_a_number = False
         clauses = list(filter(None, _CLAUSE_BREAK.split(text)))
         for number, (lead, clause) in enumerate(pairwise(["", *clauses]), 1):
             by_text, rest = self.within(clause)
-            named = by_text | {found[found.lastindex or 0] for found in _MENTION.finditer(clause)}
+            by_letter = {found[found.lastindex or 0] for found in _MENTION.finditer(clause)}
+            named = (by_text | by_letter) & self.letters
             # The `not` of a long option is that option's own.
             own_words = rest if len(clause) - len(rest) > _LONGEST_VALUE else clause
             lower = (f"{lead} {own_words}" if lead.endswith(":") else own_words).lower()
-            is_cut_off = number == len(clauses) > 1 and re.search(r"(?: \w+){3}$|[,:=]$", clause)
-            if _UNDECIDED.search(lower) or (not named and (is_cut_off or _RESULT.search(lower))):
+            is_unfinished = _BROKEN_OFF.search(clause) or (not named and re.search(r" \w+ \w+$", clause))
+            is_outdone = is_a_number and not named and _RESULT.search(lower)
+            if _UNDECIDED.search(lower) or is_outdone or (is_unfinished and number == len(clauses)):
                 is_settled = False
-            elif named & self.letters and not _DENIAL.search(lower):
-                mentioned, is_settled = mentioned | named & self.letters, True
+            elif named and not _DENIAL.search(lower):
+                mentioned |= named
+                is_settled, is_a_number = True, re.findall(r"\d", clause) != re.findall(r"\d", rest)
         letter = _only(mentioned)
         return letter if is_settled else None
 

@@ -83,7 +83,7 @@ _JOINED = re.compile(
 _EMPTY_BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{\s*+(?:\}|\Z)")
 _ABOUT_THE_FORMAT = re.compile(
     r"\b(?:in|within|inside|into|us(?:e|ing)|with|the|as asked)\W*$"
-    r"|\b(?:put|enclose|wrap|format|instruct|request)|放"
+    r"|\b(?:enclose|wrap|format|instruct|request)|放"
 )
 _ANNOUNCEMENT = re.compile(r"(?:[\W\d_]|\b(?:so|therefore|thus|hence|the|my|final|answer|is)\b)*+")
 _NEGATED = re.compile(r"\b(?:not|rather than|instead of) [$\\( ]*$")

@@ -21,12 +21,12 @@ _TEXT = re.compile(rf"{TEXT_COMMAND}\{{([^{{}}]*)\}}")
 _WRAPPED = re.compile(r"([*`$\"'])(.+)\1|\\\((.+)\\\)|(.*[^.\d!])[.!]|(.*\d)\.|([^*]+)\*\*")
 _BEFORE_A_SENTENCE = re.compile(
     rf"(?:\n|(?<!\b[A-Z]){NO_TITLE}[.!]\** )\s*+"
-    r"(?=[#*(]*+ ?(?:[A-Z]\S*+(?: \S++){0,5}? [a-z]++ \S|[A-Z]\S*+ \S++ [^\n]*[.!]"
+    r"(?=[-#*(]*+ ?(?:[A-Z]\S*+(?: \S++){0,5}? [a-z]++ \S|[A-Z]\S*+ \S++ [^\n]*[.!]"
     r"|(?i:explanation|reason)|[^\x00-\u03ff]{6}))"
-    r"|。(?=\S)"
+    r"|。(?=\S)|\n\s*+(?=(?:it|this|that|the|because|since) (?:\S++ ){2})"
 )
 _UNSURE = re.compile(
-    r"\W*+(?:or|and|but|however|no\W\s|not\b|(?:that|this|it) is(?:n't| not))\b"
+    r"\W*+(?:or|and|but|however|no\W\s|not (?:really|quite)|(?:that|this|it) is(?:n't| not))\b"
     r"|.*\b(?:maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be|not sure)\b"
 )
 _MOST_WRAPPINGS = 8
@@ -74,9 +74,9 @@ def _opening(prose: str) -> str:
     """What stands before an explanation in whole sentences, unless that takes it back."""
     start = _BEFORE_A_SENTENCE.search(prose[: 2 * LONGEST_ANSWER])
     rest = prose[start.end() :].lower() if start else ""
-    if not start or _UNSURE.match(rest) or SECOND_THOUGHT.search(rest[:60]):
+    if not start or _UNSURE.match(rest) or SECOND_THOUGHT.search(rest[:25]):
         return prose
-    return prose[: start.end()]
+    return prose[: start.end()].lstrip("# ")
 
 
 def _stated(claim: Claim) -> str | None:

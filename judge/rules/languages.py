@@ -8,44 +8,48 @@ OTHER_SCRIPT = re.compile(f"{SCRIPT}+")
 
 _ANSWERS = (
     "respuesta", "resposta", "risposta", "réponse", "antwort", "antwoord", "odpowiedź", "cevap", "jawaban",
-    "đáp án", "ответ", "відповідь", "उत्तर", "الإجابة", "الجواب",
+    "svar", "jibu", "đáp án", "ответ", "відповідь", "उत्तर", "الإجابة", "الجواب",
 )  # fmt: skip
-_OPTIONS = ("opción", "opção", "opzione", "alternativa", "вариант")
-_QUESTIONS = ("pregunta", "pergunta", "domanda", "frage", "vraag", "pytanie", "soru", "вопрос")
+_OPTIONS = ("opción", "opção", "opzione", "alternativa", "option", "вариант")
+_QUESTIONS = (
+    "pregunta", "pergunta", "questão", "domanda", "frage", "vraag", "pytanie", "soru", "pertanyaan", "вопрос",
+    "प्रश्न", "سؤال", "السؤال",
+)  # fmt: skip
 _PROBLEMS = ("problema", "problème", "aufgabe", "exercice", "ejercicio", "задача")
 # Looking for these is far quicker than the patterns, which English replies are spared.
-_HINTS = [word for word in _ANSWERS + _OPTIONS + _QUESTIONS + _PROBLEMS if not OTHER_SCRIPT.match(word)]
+_WORDS = {*_ANSWERS, *_OPTIONS, *_QUESTIONS, *_PROBLEMS, "richtige"} - {"option"}
+_HINTS = [word for word in _WORDS if not OTHER_SCRIPT.match(word)]
 _ASCII_HINTS = [word for word in _HINTS if word.isascii()]
 
 _RIGHT = (
-    r"corre[ct]?t[ae]|giusta|esatta|finale?|bonne|richtige|korrekte|endgültige|juiste|poprawna|doğru"
+    r"corre[ct]?t[ae]|giusta|esatta|finale?|bonne|richtige|korrekte|endgültige|juiste|poprawna|doğru|rätt"
     r"|yang benar|đúng|правильн\w+|верный|окончательный|सही|الصحيحة?"
 )
 _SPACED_MARKER = re.compile(
     rf"(?<!\w)(?P<final>(?:{_RIGHT}) )?"
     rf"(?:{'|'.join(_ANSWERS)}|(?:{'|'.join(_OPTIONS)})(?(final)|(?= (?:{_RIGHT}))))"
-    rf"(?:nya)?(?P<right> (?:{_RIGHT}))?\**"
+    rf"(?:nya|et)?(?P<right> (?:{_RIGHT}))?\**"
     r"(?:(?P<label> ?:| [—–])"
-    r"| (?:es|sería|é|è|est|ist|lautet|is|to|adalah|là|هي|هو)\b(?: ?:)?(?P<denied> nicht| niet)?"
+    r"| (?:es|sería|é|è|est|ist|lautet|is|to|är|ni|adalah|là|هي|هو)\b(?: ?:)?(?P<denied> nicht| niet)?"
     r"|(?= (?-i:[A-Z])\b))"
     rf"(?: (?:la |a |l')?(?:{'|'.join(_OPTIONS)}|option|letra|lettre)| (?:la|a)(?= \W*(?-i:[A-Z])\b))?",
     re.IGNORECASE,
 )
 _UNSPACED_MARKER = re.compile(
     r"(?<!如果|假设|错误|误的)(?P<final>最[终終]的?|正[确確]的?|최종 ?)?"
-    r"(?:(?:答案|答え?|正解|정답|답|(?(final)(?:选项|選項)|(?!)))(?<![解回]答)\** ?"
-    r"(?:(?P<label>[:：])"
+    r"(?:(?:答案|答え?|正解|정답|답|คำตอบ|(?(final)(?:选项|選項)|(?!)))(?<![解回]答)\** ?"
+    r"(?:(?P<label>[:：】]|คือ)"
     r"|(?:不是[^，,。]{1,20}[，,] ?而|[应應][该該]?|就)?[是为為选選はが은는](?!否)[、:：]?)"
     r"|(?<!不)(?<!不[能应應])[选選][择擇]?(?= ?[*(（]*[A-Z](?![A-Za-z]))"
     r"|[解回]答[:：](?= ?[A-Z](?![A-Za-z])))"
     r"(?: ?(?:选项|選項))?(?![^。.\n]{0,12}(?:では(?:な|ありま)|じゃな|[가이] 아[니닙]))"
 )
 _HEADING = re.compile(
-    rf"^[ #*]*+(?:(?P<question>{'|'.join(_QUESTIONS)}|[问問][题題]?|質問|질문)"
-    rf"|{'|'.join(_PROBLEMS)}|[题題]目|문제)"
-    r" ?(?P<number>\d{0,3})\** ?[:：]",
+    rf"(?:^|(?P<inline>(?<=[。.])))[ #*]*+(?:(?P<question>{'|'.join(_QUESTIONS)}|[问問][题題]?|質問|질문)"
+    rf"|{'|'.join(_PROBLEMS)}|[题題]目|문제) ?(?P<number>\d{{0,3}})\** ?[:：]",
     re.IGNORECASE | re.MULTILINE,
 )
+_BECAUSE = re.compile(r"(?<= [A-Z]) (?:porque|pois|parce que|car|weil|perché|omdat)\b")
 _CONJUNCTION = re.compile(
     rf"(?:(?<=[\dA-Z)}}$*])|(?<=\d{SCRIPT})) ?(?:\\text\{{ ?)?"
     r"(?:(?P<either>或者?是?|[还還]是|または|か|또는|(?<= )(?:o|ou|oder|oppure|или)(?= ))"
@@ -63,13 +67,22 @@ def in_english(text: str) -> str:
         return text
     text = _UNSPACED_MARKER.sub(_marker, _SPACED_MARKER.sub(_marker, text))
     text = _CONJUNCTION.sub(lambda word: " or " if word["either"] else " and ", text)
-    answered = re.search(r"\d|answer", text)
+    text = _BECAUSE.sub(" because", text)
+    marker_at, digit_at = (
+        found.start() if (found := re.search(sign, text)) else len(text) for sign in ("answer", r"\d")
+    )
 
     def heading(found: re.Match[str]) -> str:
-        # After a mere preamble, a model is restating its own question.
-        if found.start() > _LONGEST_BARE_ANSWER and not (answered and answered.start() < found.start()):
+        """After a mere preamble, or the facts of its question, a model is restating that question."""
+        is_answered = marker_at < found.start()
+        opens_a_line = found["inline"] is None
+        if not is_answered and not (
+            opens_a_line and (found.start() <= _LONGEST_BARE_ANSWER or digit_at < found.start())
+        ):
             return found[0]
-        return f"{'Question' if found['question'] else 'Problem'}{found['number']}:"
+        return (
+            "\n" * (not opens_a_line) + f"{'Question' if found['question'] else 'Problem'}{found['number']}:"
+        )
 
     return _HEADING.sub(heading, text)
 

@@ -1,6 +1,7 @@
 """The `math` grader: the answer is mathematically the same as the reference."""
 
 import re
+from functools import partial
 
 from evalfleet.grading import Answer, Verdict
 from judge.rules.checker import compare, vote_key
@@ -13,7 +14,7 @@ from judge.rules.numerals import Number
 from judge.rules.quantities import Quantity, plainly_equal
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
-from judge.rules.shapes import Unordered, shape_of, spelling
+from judge.rules.shapes import Ordered, Unordered, shape_of, spelling
 
 TIME_LIMIT_S = 5.0
 
@@ -33,14 +34,14 @@ _LEADS_TO_VALUE = re.compile(
     r"|(?:(?<!不)是|[为為得は]|等[于於]|所以)[:：]?"
 )
 _VALUE_AND_UNIT = re.compile(rf"(?:(?!{SCRIPT})[^\n。])++{SCRIPT}{{1,4}}[.。]?|{SCRIPT}{{1,8}}[.。]?")
-_QUOTED = re.compile(r"(?<![\w)}'\\])(?:['‘\"“«「]|``)([^'‘’\"“”«»\n]{1,200}?)(?:''|['’\"”»」])(?![\w'])")
+_QUOTED = re.compile(r"(?<![\w)}'\\])(?:['‘\"“„«「]|``)([^'‘’\"“”«»\n]{1,200}?)(?:''|['’\"”“»」])(?![\w'])")
 # The `!` after a number in a sentence, as against one in a formula or before a noun: `5! ways`.
 _EXCLAMATION = re.compile(
     r"(?<![-+*/×^!\d.,])(?<![-+*/×] )(?P<number>[-*]*+\d(?:[\d/]|[.,]\d)*+[%*]*+)!++"
-    r"(?=\**(?:\s*+$|\s++[^-+*/=×\\$}(\da-z]))"
+    r"(?=\**(?:\s*+$|\s++(?:[^-+*/=×\\$}(\da-z]|\(\w+ [a-z]{2})))"
 )
 _COUNT = r"\$?(?:\\boxed\{)?\*{0,2}(-?(?:\\?\$)?\d(?:[\d/]|[.,]\d){0,30}+%?)\**+\}?\$?"
-_NOUN = r"(?: (?!(?:and|or|not|than|times|plus|minus|is|are)\b)[a-z][a-z-]{1,20}+){1,3}"
+_NOUN = r"(?: (?!(?:and|or|not|than|times|plus|minus|is|are)\b)[A-Za-z][a-z-]{1,20}+){1,3}"
 _COUNTED = re.compile(rf"(?<![\w.,/]){_COUNT}({_NOUN})")
 _COUNTED_LIST = re.compile(rf"{_COUNTED.pattern}(?:\**+(?:,|,? and) {_COUNT}{_NOUN}){{1,9}}\**+")
 _REMARK = re.compile(
@@ -65,10 +66,14 @@ class MathRule(Rule[str]):
     async def check(self, answer: Answer, reference: str) -> Verdict:
         expected = shape_of(readings(reference)[0])
         reply = own_reply(answer.response)
-        if "!" in reply and "!" not in reference and not _is_bare(ending(reply)):
+        if (
+            "!" in reply
+            and "!" not in reference
+            and re.search(r"####|(?<![\\a-z])[A-Za-z]{2}|[^\x00-\x7f]", reply)
+        ):
             reply = _EXCLAMATION.sub(r"\g<number>.\n", reply)
-        if isinstance(expected, Unordered):
-            reply = _COUNTED_LIST.sub(_as_list, reply)
+        if isinstance(expected, Unordered | Ordered):
+            reply = _COUNTED_LIST.sub(partial(_as_list, is_tuple=isinstance(expected, Ordered)), reply)
         prediction = read_math(reply, answer.question)
         if prediction is None:
             return Verdict(False)
@@ -99,10 +104,11 @@ def read_math(reply: str, question: str = "") -> str | None:
     return in_base[1] if in_base and in_base[2] in _bases_named(question) else answer
 
 
-def _as_list(counts: re.Match[str]) -> str:
+def _as_list(counts: re.Match[str], *, is_tuple: bool) -> str:
     """`14 goats and 6 geese` as one formula, for a question with several answers."""
     items = ", ".join(f"{count}\\text{{{noun}}}" for count, noun in _COUNTED.findall(counts[0]))
     items = items.replace("\\$", "$").replace("$", "\\$")
+    items = f"({items})" if is_tuple else items
     return f"\\boxed{{{items}}}" if "\\boxed" in counts[0] else f"\\({items}\\)"
 
 
@@ -154,7 +160,8 @@ def _is_bare(text: str) -> bool:
         return bool(text) and ("\n" not in text or "\\begin" in text or bool(_FORMULAS.fullmatch(text)))
     words = maths[first_word.start() :]
     is_short = re.fullmatch(r"[A-Za-z'-]+(?: [A-Za-z'-]+){0,2}[.*]*", words)
-    return bool(is_short) and not _LEADS_TO_VALUE.search(words) and not maths.startswith("I ")
+    is_a_sentence = _LEADS_TO_VALUE.search(words) or re.search(r"^I |\d\.\s+[A-Z][a-z]", maths)
+    return bool(is_short) and not is_a_sentence
 
 
 def _right_side(formula: str) -> str:

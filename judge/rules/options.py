@@ -12,7 +12,8 @@ from judge.rules.numerals import plain_text
 
 NAMED = r"(?i:(?:the )?(?:option|choice|letter|answer) )"
 WORKING = re.compile(
-    r"\W*(?:First|Let|To \w+ |We (?:\w+ ){0,2}(?:need|start|begin|first)|Step|Find|Calculate)"
+    r"\W*(?:First(?:,| we| \w+ the)|Let(?:'s| us| me| \w be)|We (?:\w+ ){0,2}(?:need|start|begin|first)"
+    r"|Step \d|(?:To f|F)ind |(?:To c|C)(?:alculate|ompute) |(?:To d|D)etermine |To solve )"
 )
 """What follows the label of a part of the working, as in `a) First find the mass`."""
 

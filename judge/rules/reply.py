@@ -10,6 +10,13 @@ from judge.rules.numerals import TEXT_COMMAND
 _COLOUR = re.compile(r"\x1b\[[\d;:?]*+[A-Za-z]|\x1b\(B|\\(?:033|x1[bB]|u001[bB]|e)\[[\d;]*+m")
 # A server that hides special tokens leaves only the names of gpt-oss's channels.
 _HIDDEN_CHANNELS = re.compile(r"\Aanalysis(?=[A-Z\d])(?!.*assistantfinal).*|\A.*assistantfinal", re.DOTALL)
+# Tags that a prompt may ask for. A task's own code may want them, so only the graders drop them.
+_SCRATCHPAD = re.compile(
+    r"\A\s*+<\|?(scratchpad|analysis|thoughts|think(?:ing)?(?=\|)|reflection|inner_monologue)\|?>"
+    r"(?:(?!.*\1\|?>).*|.*<\W{1,2}\1\|?>(?=\s*+\S))|\A<\|channel\|>commentary.*",
+    re.DOTALL | re.IGNORECASE,
+)
+_EMPHASIS = re.compile(r"([*_])\1\1+")
 _BOX_TOKENS = {"<|begin_of_box|>": "\\boxed{", "<|end_of_box|>": "}"}
 _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>|</?response>")
 _TYPESET_MARKER = re.compile(
@@ -28,7 +35,7 @@ _PREAMBLE = re.compile(
     r"|(?:let'?s|let me|sure|okay|here|to solve|i will|i'll)\b\D*+$",
     re.IGNORECASE,
 )
-_AMOUNT = re.compile(r"[ *]*+\$?\d[^\n?]{0,30}+(?:\n|$)")
+_AMOUNT = re.compile(r"[ *]*+\$?\d[^\n?？؟]{0,30}+(?:\n|$)")
 _LAST_LINE = re.compile(r"####\s?[-$]*[\d.,]+\n")
 _UNHEADED_QUESTION = re.compile(r"\s*+(?!Wait|Hmm|But|Is |Did )[^\n?]{20,}+\?")
 
@@ -51,7 +58,7 @@ def _without_thinking(text: str) -> str:
     if "assistantfinal" in text or text.startswith("analysis"):
         text = _HIDDEN_CHANNELS.sub("", text)
     if "<" in text.replace("<<", "") or "[" in text or "◁" in text or text.startswith("Here"):
-        text = _END_OF_TURN.split(split_thinking(text)[1], maxsplit=1)[0]
+        text = _END_OF_TURN.split(_SCRATCHPAD.sub("", split_thinking(text)[1], count=1), maxsplit=1)[0]
     return text
 
 
@@ -62,7 +69,9 @@ def _without_markup(text: str) -> str:
         text = _STRUCK_OUT.sub("", text)
     if "\\" in text and "answer" in text.lower():
         text = _TYPESET_MARKER.sub(lambda command: command[1].replace("\\ ", " "), text)
-    return text.replace("***", "**").replace("___", "__").replace("\r\n", "\n")
+    if "***" in text or "___" in text:
+        text = _EMPHASIS.sub(r"\1\1", text)
+    return text.replace("\r\n", "\n")
 
 
 def _next_question(text: str) -> int:

@@ -188,6 +188,10 @@ def test_a_list_of_accepted_answers(load, suffix, column, flags):
     assert task.notes[0].startswith("1 of 3 rows cannot be graded")
 
 
+def test_a_decimal_comma_is_noted(load):
+    assert "Use a decimal point" in load([{"question": "q", "answer": "2,5"}])[0].notes[0]
+
+
 def test_text_that_looks_like_a_list_stays_text_and_names_the_flag(load):
     task, [sample] = load([{"question": "Sort b, a.", "answer": '["a", "b"]'}], suffix="csv")
 
