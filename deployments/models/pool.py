@@ -68,8 +68,8 @@ class _ModelUse:
             for name, other in others.items():
                 if not other.gpus_per_replica and claims.idle_seconds(name) is not None:
                     claims.retire(name)
-        if own.running and not own.is_gone:
-            self._say(f"Using the running replicas of {choice.name}.")
+        if not own.is_gone:
+            self._say(f"Using the {'running' if own.running else 'starting'} replicas of {choice.name}.")
         else:
             self._say(f"Loading {choice.name} on {count_of(choice.replicas, f'{choice.engine} replica')}.")
         deploy_if_absent(self.name, self._blueprint.application())
