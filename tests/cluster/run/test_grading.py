@@ -78,6 +78,21 @@ def test_an_edited_grader_regrades_without_the_model(evalfleet, module):
     assert brevity("rescore", "run", folder="again") == 5
 
 
+def test_new_rules_regrade_a_stored_run_without_the_model(evalfleet, tmp_path, monkeypatch):
+    (data := tmp_path / "q.csv").write_text("question,A,B,answer\nWhich barks?,cat,dog,B\n")
+    with ModelServer(lambda body: "Answer: ***B***") as server:
+        command = ["run", "custom", "--local-data-path", data, "--base-url", server.url]
+        with monkeypatch.context() as old:
+            old.setattr("evalfleet.options.graders.RULES_VERSION", 1)
+            old.setattr("judge.rules.choice.own_reply", lambda text: "")
+            evalfleet(*command, "--output-dir", tmp_path / "run")
+        assert "rules" in evalfleet("show", tmp_path / "run").out
+        assert load_run(tmp_path / "run")[1]["correct"].to_pylist() == [False]
+        evalfleet(*command, "--output-dir", tmp_path / "run")
+    assert load_run(tmp_path / "run")[1]["correct"].to_pylist() == [True]
+    assert len(server.requests) == 1
+
+
 @pytest.mark.slow
 def test_a_grader_in_the_current_folder_reaches_the_workers(module, ray_cluster):
     Path("q.csv").write_text("question,answer\n2 + 2?,4\n")
