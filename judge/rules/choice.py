@@ -1,12 +1,12 @@
 """The `choice` grader: the answer is the option, or all the options, that the reference names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from evalfleet.grading import Answer, Verdict
 from judge.rules.boxes import find_boxes
-from judge.rules.claims import Claim, NoSingleAnswer, ending, final_answer, without_explanation
+from judge.rules.claims import Claim, NoSingleAnswer, T, ending, final_answer, without_explanation
 from judge.rules.options import NAMED, WORKING, Options, plain
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
@@ -59,8 +59,11 @@ class ChoiceRule(Rule[Sequence[str]]):
             return [text]
         if letter := options.with_text(text):
             return [letter]
-        letter = None if (several := options.listed(text)) else options.read(text, whole_only=True)
-        return [letter] if letter else _in_order(several)
+        # Without options any letter is one, and a word such as YES would pass for three.
+        is_a_word = not answer.choices and re.fullmatch("[A-Z]*[K-Z][A-Z]*", text[:30])
+        if not is_a_word and (several := options.listed(text)):
+            return _in_order(several)
+        return [letter] if (letter := options.read(text, whole_only=True)) else None
 
     def problem(self, answer: Answer) -> str | None:
         return "the question has only one option" if len(answer.choices) == 1 else super().problem(answer)
@@ -81,22 +84,24 @@ class ChoiceRule(Rule[Sequence[str]]):
 
 class _Reader(Options):
     def read(self, text: str, *, whole_only: bool = False) -> str | None:
-        reply = own_reply(text)
-        unstated = self._opening if whole_only else self._unstated
-        boxes = find_boxes(reply)
-        by_box = final_answer(reply, self._stated, unstated)
-        if not boxes or not boxes[-1].closed:
-            return by_box
-        if (boxed := _BOXED_LETTER.match(plain(boxes[-1].content))) and boxed[1].upper() in self.letters:
-            return by_box
-        # A box that holds no letter may be only a step of the working.
-        after = final_answer(reply[boxes[-1].end :], self._stated, _nothing if by_box else unstated)
-        return after or by_box or final_answer(reply[: boxes[0].start], self._stated, _nothing)
+        return self._final(own_reply(text), self._stated, self._opening if whole_only else self._unstated)
 
     def read_several(self, text: str) -> set[str] | None:
         """Options on lines of their own, one after another, are one list."""
         reply = re.sub(rf"(?m)({_LABEL}.*+)\n(?=[-*( ]{{0,5}}[A-Z]{{1,2}}[.):])", r"\1, ", own_reply(text))
-        return final_answer(reply, lambda claim: self._all_named(plain(claim.text)), self._all_unstated)
+        return self._final(reply, lambda claim: self._all_named(plain(claim.text)), self._all_unstated)
+
+    def _final(
+        self, reply: str, stated: Callable[[Claim], T | None], unstated: Callable[[str], T | None]
+    ) -> T | None:
+        """A box that holds no letter may be only a step of the working."""
+        boxes, by_box = find_boxes(reply), final_answer(reply, stated, unstated)
+        if not boxes or not boxes[-1].closed:
+            return by_box
+        if (boxed := _BOXED_LETTER.match(plain(boxes[-1].content))) and boxed[1].upper() in self.letters:
+            return by_box
+        after = final_answer(reply[boxes[-1].end :], stated, _nothing if by_box else unstated)
+        return after or by_box or final_answer(reply[: boxes[0].start], stated, _nothing)
 
     def listed(self, text: str) -> set[str]:
         """The letters of `A, C`, `(a) and (c)` or `AC`, if it is nothing but several letters."""
@@ -124,7 +129,8 @@ class _Reader(Options):
 
     def _stated(self, claim: Claim) -> str | None:
         text = plain(claim.text)
-        return self.leading(text) or self.with_text(text) or self._only_mention(without_explanation(text))
+        sentence = without_explanation(text).removesuffix(".") + "."
+        return self.leading(text) or self.with_text(text) or self._only_mention(sentence)
 
     def _opening(self, text: str) -> str | None:
         return self.leading(_first_line(text))
@@ -141,9 +147,8 @@ class _Reader(Options):
             return _only(approved)
         lists_the_options = len(self.letters.intersection(_LISTED.findall(text))) > 1
         is_about_a_letter = re.match(r"(?:Option )?\(?[A-Z]\)? [a-z]", first_line)
-        if not (lists_the_options or is_about_a_letter or is_in_parts) and (
-            letter := self.leading(first_line)
-        ):
+        may_open_with_it = not (lists_the_options or is_about_a_letter or is_in_parts)
+        if may_open_with_it and (letter := self.leading(first_line)):
             return letter
         last = _LAST_WORD.search(end.rpartition("\n")[2])
         if last and last["letter"] in self.letters and not re.search(r"\b[A-Z]\)?, .?[A-Z]\W*$", end):

@@ -30,6 +30,7 @@ class ScriptedJudge:
         ("math", " ", ()),
         ("math", r"so \boxed{\frac{1}{", ()),
         ("choice", "Paris", ()),
+        ("choice", "YES", ()),
         ("choice", "C", ("yes", "no")),
         ("choice", "1", ("yes", "no")),
         ("choice", "A", ("yes",)),
