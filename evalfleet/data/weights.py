@@ -75,15 +75,11 @@ def lacks_tokenizer(choice: OnCluster) -> bool:
     return not any(any(user_path(choice.name).glob(pattern)) for pattern in _VOCABULARIES)
 
 
-def check_context(
-    choice: OnCluster, prompts: Mapping[str, Prompt] | Iterable[Prompt], max_tokens: int
-) -> str | None:
+def check_context(choice: OnCluster, prompts: Mapping[str, Prompt], max_tokens: int) -> str | None:
     """A note that names the samples whose prompts surely cannot fit, or `BadInput` if most cannot.
 
     The engine fails each of them alone, and catches what cannot be known here.
     """
-    if not isinstance(prompts, Mapping):
-        prompts = {str(row): prompt for row, prompt in enumerate(prompts)}
     config = _optional_file(choice, "config.json")
     own_context = context_length(_read_config(config)) if config else None
     if "hf_overrides" in choice.engine_args:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import threading
 import time
@@ -52,7 +53,7 @@ class TransformersEngine:
             choice, codec, lambda adapter: asyncio.to_thread(read_changes, adapter, model)
         )
         self._adapted, self._turn_began = AdaptedModel(model), time.monotonic()
-        self._vocabulary = model.get_output_embeddings().weight.shape[0]
+        self._vocabulary = getattr(model.config.get_text_config(), "vocab_size", math.inf)
         self._runner, self._scorer = _runners(choice, model)
         self._changed = threading.Condition()
         # Guarded by `_changed`.

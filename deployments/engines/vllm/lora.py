@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from vllm.lora.request import LoRARequest
 
 from deployments.engines.lora import linear_shape, read_changes
@@ -29,13 +30,13 @@ class AdapterLoader:
             await asyncio.to_thread(self._check, adapter)
             # Loaded by its first request instead, an adapter that vLLM refuses would kill the engine.
             await self._llm.add_lora(lora)
-        except BadInput:
+        except (BadInput, OSError, SafetensorError):
             raise
         except Exception as error:
             if self._llm.errored:
                 raise TransientError(f"vLLM failed: {describe(error)}") from error
-            cause = " ".join(str(error).split())[:400]
-            raise BadInput(f"vLLM cannot apply the adapter {adapter.path}: {cause} {MERGE_IT}") from error
+            cause = " ".join(str(error).split())[:400].rstrip(".")
+            raise BadInput(f"vLLM cannot apply the adapter {adapter.path}: {cause}. {MERGE_IT}") from error
         return lora
 
     def _check(self, adapter: Adapter) -> None:
