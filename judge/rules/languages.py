@@ -1,6 +1,7 @@
 """The few words of other languages that the rules need, put into English: answer, question, or, and."""
 
 import re
+from functools import partial
 
 SCRIPT = r"[^\W\d\x00-\u03ff\u1d00-\u2fff\ud800-\U0010ffff]"
 """A letter that mathematics has no use for: neither Latin nor Greek."""
@@ -17,9 +18,9 @@ _QUESTIONS = (
 )  # fmt: skip
 _PROBLEMS = ("problema", "problème", "aufgabe", "exercice", "ejercicio", "задача")
 # Looking for these is far quicker than the patterns, which English replies are spared.
-_WORDS = {*_ANSWERS, *_OPTIONS, *_QUESTIONS, *_PROBLEMS, "richtige"} - {"option"}
-_HINTS = [word for word in _WORDS if not OTHER_SCRIPT.match(word)]
+_HINTS = [word for word in (*_ANSWERS, *_OPTIONS, "richtige") if word != "option"]
 _ASCII_HINTS = [word for word in _HINTS if word.isascii()]
+_HEADING_HINT = re.compile(rf"\n[ #*]*+(?:{'|'.join(_QUESTIONS + _PROBLEMS)})")
 
 _RIGHT = (
     r"corre[ct]?t[ae]|giusta|esatta|finale?|bonne|richtige|korrekte|endgültige|juiste|poprawna|doğru|rätt"
@@ -28,11 +29,11 @@ _RIGHT = (
 _SPACED_MARKER = re.compile(
     rf"(?<!\w)(?P<final>(?:{_RIGHT}) )?"
     rf"(?:{'|'.join(_ANSWERS)}|(?:{'|'.join(_OPTIONS)})(?(final)|(?= (?:{_RIGHT}))))"
-    rf"(?:nya|et)?(?P<right> (?:{_RIGHT}))?\**"
+    rf"(?:nya|et)?(?P<right> (?:{_RIGHT}))?(?: [aà] (?:la|esta|cette) \w+)?\**"
     r"(?:(?P<label> ?:| [—–])"
     r"| (?:es|sería|é|è|est|ist|lautet|is|to|är|ni|adalah|là|هي|هو)\b(?: ?:)?(?P<denied> nicht| niet)?"
     r"|(?= (?-i:[A-Z])\b))"
-    rf"(?: (?:la |a |l')?(?:{'|'.join(_OPTIONS)}|option|letra|lettre)| (?:la|a)(?= \W*(?-i:[A-Z])\b))?",
+    rf"(?: (?:la |a |l')?(?:{'|'.join(_OPTIONS)}|letra|lettre)| (?:la|a)(?= \W*(?-i:[A-Z])\b))?",
     re.IGNORECASE,
 )
 _UNSPACED_MARKER = re.compile(
@@ -63,28 +64,21 @@ def in_english(text: str) -> str:
     lower = text.lower()
     is_ascii = text.isascii()
     has_hint = any(map(lower.__contains__, _ASCII_HINTS if is_ascii else _HINTS))
-    if not has_hint and (is_ascii or not OTHER_SCRIPT.search(text)):
+    if not (has_hint or _HEADING_HINT.search(lower)) and (is_ascii or not OTHER_SCRIPT.search(text)):
         return text
     text = _UNSPACED_MARKER.sub(_marker, _SPACED_MARKER.sub(_marker, text))
     text = _CONJUNCTION.sub(lambda word: " or " if word["either"] else " and ", text)
     text = _BECAUSE.sub(" because", text)
-    marker_at, digit_at = (
-        found.start() if (found := re.search(sign, text)) else len(text) for sign in ("answer", r"\d")
-    )
+    return _HEADING.sub(partial(_heading, text.find("answer"), re.search(r"\d", text)), text)
 
-    def heading(found: re.Match[str]) -> str:
-        """After a mere preamble, or the facts of its question, a model is restating that question."""
-        is_answered = marker_at < found.start()
-        opens_a_line = found["inline"] is None
-        if not is_answered and not (
-            opens_a_line and (found.start() <= _LONGEST_BARE_ANSWER or digit_at < found.start())
-        ):
-            return found[0]
-        return (
-            "\n" * (not opens_a_line) + f"{'Question' if found['question'] else 'Problem'}{found['number']}:"
-        )
 
-    return _HEADING.sub(heading, text)
+def _heading(marker_at: int, digit: re.Match[str] | None, found: re.Match[str]) -> str:
+    """After a mere preamble, or the facts of its question, a model is restating that question."""
+    is_inline = found["inline"] is not None
+    may_be_answered = found.start() <= _LONGEST_BARE_ANSWER or (digit and digit.start() < found.start())
+    if 0 <= marker_at < found.start() or (may_be_answered and not is_inline):
+        return "\n" * is_inline + f"{'Question' if found['question'] else 'Problem'}{found['number']}:"
+    return found[0]
 
 
 def _marker(found: re.Match[str]) -> str:

@@ -57,7 +57,7 @@ def _without_thinking(text: str) -> str:
         text = _COLOUR.sub("", text)
     if "assistantfinal" in text or text.startswith("analysis"):
         text = _HIDDEN_CHANNELS.sub("", text)
-    if "<" in text.replace("<<", "") or "[" in text or "◁" in text or text.startswith("Here"):
+    if text.count("<") > 2 * text.count("<<") or "[" in text or "◁" in text or text.startswith("Here"):
         text = _END_OF_TURN.split(_SCRATCHPAD.sub("", split_thinking(text)[1], count=1), maxsplit=1)[0]
     return text
 
