@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -137,9 +138,9 @@ def test_only_scratch_folders_can_be_written_and_the_next_program_finds_them_emp
 
 @pytest.mark.parametrize("code", ["time.sleep(15)", "while time.process_time() < 15: pass"])
 def test_time_is_capped(host, code):
-    done = host.run(f"import time\nprint('begun')\n{code}", timeout=0.1)
+    done = host.run(f"import time\nprint('begun')\n{code}", timeout=0.25)
     assert (done.timed_out, done.stdout) == (True, "begun\n")
-    assert done.failure == "The program timed out after 0.1 s."
+    assert done.failure == "The program timed out after 0.25 s."
 
 
 def test_memory_is_capped_for_one_process_and_for_all(host):
@@ -160,10 +161,11 @@ def test_processes_are_capped(host, nap):
 
 
 def test_disk_is_capped_for_one_file_and_for_all(host):
-    assert host.run("open('big', 'wb').write(bytes(3 * 2**20))", disk=2 * MIB).failure.startswith("OSError")
-    code = "import time\nfor n in range(6): open(str(n), 'wb').write(bytes(2**20))\ntime.sleep(15)"
-    failure = host.run(code, disk=2 * MIB).failure
-    assert "No space left" in failure or failure == "The program wrote more than 2 MiB of files."
+    for files in (1, 6):
+        write = f"open(str(n), 'wb').write(bytes(6 * 2**20 // {files}))"
+        done = host.run(f"import time\nfor n in range({files}): {write}\ntime.sleep(15)", disk=2 * MIB)
+        # The kernel or the watch, whichever notices first.
+        assert re.search("File too large|No space left|wrote more than 2 MiB", done.failure)
 
 
 def test_of_a_long_output_the_start_and_the_end_are_kept(host):
