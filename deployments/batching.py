@@ -130,6 +130,8 @@ class BatchedCalls(Generic[Call, Result]):
                     _settle(results[index], outcome)
 
         listening = asyncio.create_task(listen())
+        # Ray answers a cancellation with an error of its own, which would be logged as never retrieved.
+        listening.add_done_callback(lambda task: task.cancelled() or task.exception())
         try:
             # Counted and not timed, so that a stall of this process is never taken for the replica's.
             while missed < _PULSES_MISSED_BY_THE_DEAD:

@@ -1,7 +1,9 @@
 import asyncio
+import gc
 
 import pytest
 from ray.exceptions import ActorDiedError
+from ray.serve.exceptions import RequestCancelledError
 
 from deployments import batching
 from deployments.batching import BatchedCalls, answer_in_groups
@@ -117,6 +119,24 @@ async def test_a_replica_that_falls_silent_is_a_transient_error(quick_pulses, pu
 
 async def test_a_batch_that_no_replica_took_is_sent_again_and_costs_no_attempt(quick_pulses):
     assert await BatchedCalls(Freezing(pulses=0))("call") == "call"
+
+
+async def test_closing_an_open_stream_logs_nothing(caplog):
+    async def as_ray_does():
+        yield [(0, "answer")]
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            raise RequestCancelledError from None
+
+    handle = Handle(None)
+    handle.remote = lambda _: Stream(as_ray_does())
+    calls = BatchedCalls(handle)
+    assert await calls("call") == "answer"
+    await calls.close()
+    await asyncio.sleep(0.01)
+    gc.collect()
+    assert not caplog.records
 
 
 async def test_a_conversation_stays_on_one_lane_and_conversations_spread_evenly():
