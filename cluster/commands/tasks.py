@@ -35,15 +35,7 @@ def main(argv: list[str]) -> int:
     ]
     if not found:
         raise BadInput(f"No task has {' and '.join(map(repr, options.words))} in its name.")
-    # The very name first, then groups, which is what a model card cites.
-    found.sort(
-        key=lambda row: (
-            "/" in row[0],
-            [_folded(row[0].rpartition("/")[2])] != words,
-            row[1] != "group",
-            row[0],
-        )
-    )
+    found.sort(key=lambda row: _rank(row[0], row[1], words))
     rows = [("name", "kind", "metrics"), *((name, kind, ", ".join(metrics)) for name, kind, metrics in found)]
     widths = [min(max(len(row[column]) for row in rows), _WIDEST_NAME) for column in (0, 1)]
     for name, kind, metrics in rows:
@@ -69,6 +61,12 @@ def _listing(include_path: str | None) -> Iterator[tuple[str, str, list[str]]]:
             if include_path:
                 raise
             say(f"Note: {error}")
+
+
+def _rank(name: str, kind: str, words: list[str]) -> tuple[object, ...]:
+    """Ours, the very name, names that start with it, and among those groups, which model cards cite."""
+    own, first = _folded(name.rpartition("/")[2]), "".join(words[:1])
+    return "/" in name, own != first, not own.startswith(first), kind != "group", name
 
 
 def _folded(name: str) -> str:

@@ -58,12 +58,8 @@ async def answer(sample: Sample, context: Context, options: LmEvalOptions, shots
         },
     )
     for first in generations[:1]:
-        solution.stop_string = first.stop_string
-        solution.response, solution.thinking, solution.finish_reason = (
-            first.text,
-            first.thinking,
-            first.finish_reason,
-        )
+        solution.response, solution.thinking = first.text, first.thinking
+        solution.finish_reason, solution.stop_string = first.finish_reason, first.stop_string
     return solution
 
 

@@ -1,5 +1,6 @@
 """What a task downloads: from EVALFLEET_DATA_DIR where that is set, and otherwise as lm-eval does."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,9 @@ from evalfleet import BadInput
 from evalfleet.data.benchmarks import REVISION_FILE, note_local_revision, replacing
 from evalfleet.data.hub import Hub, explaining_failure, noting_revisions
 from evalfleet.system.digests import digest
+from tasks.lm_eval.safety import SANDBOXED
 
+_LOADS_METRIC = re.compile(r"""(?:evaluate\.|(?<![\w.]))load\(\s*["']([\w-]+(?:/[\w-]+)?)["']""")
 _FILE_READERS = ("json", "csv", "parquet", "text", "arrow")
 _NO_EFFECT_ON_ROWS = (
     "cache_dir",
@@ -40,6 +43,7 @@ class Downloads:
         neighbours = (
             file for folder in {script.parent for script in scripts} for file in folder.glob("*.py")
         )
+        self._redirect_metrics(scripts)
         with ExitStack() as stack:
             stack.enter_context(mock.patch.object(datasets, "load_dataset", self._load_dataset))
             if any(b"nltk.download" in file.read_bytes() for file in neighbours):
@@ -88,9 +92,30 @@ class Downloads:
         note_local_revision(path, folder)
         # A fingerprint spares `datasets` from hashing every row.
         splits = {
-            file.stem: datasets.Dataset(pq.read_table(file), fingerprint=digest(file)) for file in files
+            file.stem: datasets.Dataset(pq.ParquetFile(file).read(), fingerprint=digest(file))
+            for file in files
         }
         return splits[split] if split else datasets.DatasetDict(splits)
+
+    def _redirect_metrics(self, scripts: set[Path]) -> None:
+        """For good, since a task may load a metric's script only when it scores."""
+        sources = [
+            source for script in scripts - SANDBOXED if "evaluate" in (source := script.read_text("utf-8"))
+        ]
+        names = sorted({name for source in sources for name in _LOADS_METRIC.findall(source)})
+        if not (self._root and names):
+            return
+        import evaluate
+        from huggingface_hub import snapshot_download
+
+        folder = self._root / "metrics"
+        for name in names if self._fetching else ():
+            space = name if "/" in name else f"evaluate-metric/{name}"
+            snapshot_download(space, repo_type="space", local_dir=folder / name)
+            self.written.append(folder / name)
+        evaluate.load = lambda name, *rest, **options: evaluate.loading.load(
+            str(folder / name) if (folder / name).is_dir() else name, *rest, **options
+        )
 
     @contextmanager
     def _nltk_redirected(self) -> Iterator[None]:

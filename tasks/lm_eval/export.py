@@ -114,7 +114,7 @@ def _about(run: StoredRun, suite: "Suite") -> dict[str, Any]:
 
 
 def _save(results: dict[str, Any], samples: dict[str, list[Any]], run: StoredRun, folder: Path) -> list[Path]:
-    options, elapsed = run.spec.options, run.summary().get("elapsed_s") or 0.0
+    options, elapsed = run.spec.options, run.summary().get("latency_s") or 0.0
     tracker = EvaluationTracker(output_path=str(folder))
     about = tracker.general_config_tracker
     about.log_experiment_args(

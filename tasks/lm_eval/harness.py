@@ -31,15 +31,28 @@ BOOTSTRAP_DRAWS = 1000
 
 patching = threading.RLock()
 
-# It would compile each template anew for every document, which takes twenty times as long as the rest.
-utils.env.from_string = lru_cache(1024)(utils.env.from_string)
+
+@lru_cache(1024)
+def _compiled(source: str) -> Any:
+    """lm-eval would compile each template anew for every document, which takes most of its time."""
+    template = type(utils.env).from_string(utils.env, source)
+    # Each rendering copies them, and a ChainMap is slow to copy.
+    template.globals = dict(template.globals)
+    return template
+
+
+utils.env.from_string = _compiled
 
 
 def index(folder: Path) -> dict[str, Any]:
     """Each included file is parsed once, and not for each of the hundreds of tasks that include it."""
     read = _yaml_loader.load_yaml
     included = cache(lambda path: read(path, resolve_func=False))
-    with _quietly(), mock.patch.object(_yaml_loader, "load_yaml", lambda path, **_: dict(included(path))):
+    cached: dict[str, Any] = {
+        "load_yaml": lambda path, **_: dict(included(path)),
+        "_make_loader": cache(_yaml_loader._make_loader),
+    }
+    with _quietly(), mock.patch.multiple(_yaml_loader, **cached):
         return dict(_index.TaskIndex.build([folder]))
 
 

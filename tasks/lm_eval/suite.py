@@ -1,7 +1,7 @@
 """One task, group or tag of lm-eval as one run."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,12 @@ from tasks.lm_eval.loading import Loaded, explained, load
 from tasks.lm_eval.measures import measures_of
 from tasks.lm_eval.options import LmEvalOptions
 from tasks.lm_eval.safety import SANDBOXED, check_allowed
-from tasks.lm_eval.samples import build_requests, samples_of, sampling_for, shares_shots
+from tasks.lm_eval.samples import Call, build_requests, samples_of, sampling_for, shares_shots
 from tasks.lm_eval.scoring import Firsts, Scorer, rehearse, subtask_of
 from tasks.lm_eval.task import blank_member
+
+_NOTHING_READ = "[invalid]"
+"""What lm-eval's filters give when their pattern is not in the reply."""
 
 
 class Suite(Task[LmEvalOptions]):
@@ -34,7 +37,7 @@ class Suite(Task[LmEvalOptions]):
             for name, config in self._configs.items():
                 check_allowed(name, config, options)
         self._data_dir = data_dir()
-        self._sampling = Sampling(seed=options.seed)
+        self._samplings: list[Sampling] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return blank_member, (self.selection.name,), vars(self) | {"_scorer": None}
@@ -51,20 +54,13 @@ class Suite(Task[LmEvalOptions]):
             self._firsts = {subtask: its_own[0].data for subtask, its_own in samples.items()}
             self._measures = measures_of(name, loaded, rehearse(loaded.tasks, self._firsts))
         self._sharing_shots = {subtask for subtask, task in loaded.tasks.items() if shares_shots(task)}
-        calls = [call for first in self._firsts.values() for call in first["calls"]]
-        self._check_sampling([call["gen_kwargs"] for call in calls if "gen_kwargs" in call])
+        self._samplings = [sampling_for(each, self.options) for each in self._gen_kwargs()]
         self._declare(loaded, samples)
+        self.notes += self._caveats(loaded, sum(map(len, samples.values())))
         return [sample for its_own in samples.values() for sample in its_own]
 
-    def _check_sampling(self, settings: list[dict[str, Any]]) -> None:
-        samplings = [sampling_for(each, self.options) for each in settings]
-        self._sampling = samplings[0] if samplings else self._sampling
-        is_ignored = any(each.get("temperature") and each.get("do_sample") is False for each in settings)
-        if is_ignored and self.options.temperature is None:
-            self.notes.append("Replies are greedy: in lm-eval, a temperature needs do_sample=True beside it.")
-
     def _declare(self, loaded: Loaded, samples: dict[str, list[Sample]]) -> None:
-        measures, options = self._measures, self.options
+        measures = self._measures
         for subtask, its_own in samples.items():
             subgroup = {"subgroup": measures.subgroups.get(subtask, subtask)} if measures.subgroups else {}
             for sample in its_own:
@@ -76,32 +72,34 @@ class Suite(Task[LmEvalOptions]):
         )
         self._versions = {name: group.version for name, group in loaded.groups.items()}
         self._versions |= {name: task.VERSION for name, task in loaded.tasks.items()}
-        if measures.not_averaged:
-            self.notes.append(
-                f"lm-eval gives {', '.join(measures.not_averaged[:5])} for each subtask only. "
-                "The figure over all of them is evalfleet's own average."
-            )
-        if options.num_shots and (
-            fixed := [n for n, task in loaded.tasks.items() if not task.config.num_fewshot]
-        ):
-            self.notes.append(
-                f"As in lm-eval, {', '.join(fixed[:5])} takes no shots, whatever --num-shots says."
-            )
-        if (
-            len(samples) > 1
-            and options.num_questions != "all"
-            and options.num_questions < sum(map(len, samples.values()))
-        ):
-            self.notes.append(
-                "--num-questions takes the first subtasks' questions only. --limit takes some of each."
-            )
+
+    def _caveats(self, loaded: Loaded, count: int) -> Iterator[str]:
+        options = self.options
+        if names := ", ".join(self._measures.not_averaged[:5]):
+            yield f"lm-eval gives {names} for each subtask only. The average over them is evalfleet's own."
+        without_shots = [name for name, task in loaded.tasks.items() if not task.config.num_fewshot]
+        if options.num_shots and without_shots:
+            yield f"As in lm-eval, {', '.join(without_shots[:5])} takes no shots, whatever --num-shots says."
+        is_ignored = any(
+            each.get("temperature") and each.get("do_sample") is False for each in self._gen_kwargs()
+        )
+        if is_ignored and options.temperature is None:
+            yield "Replies are greedy: in lm-eval, a temperature needs do_sample=True beside it."
+        if len(loaded.tasks) > 1 and options.num_questions != "all" and options.num_questions < count:
+            yield "--num-questions takes the first subtasks' questions only. --limit takes some of each."
+
+    def _first_calls(self) -> list[Call]:
+        return [call for first in self._firsts.values() for call in first["calls"]]
+
+    def _gen_kwargs(self) -> list[dict[str, Any]]:
+        return [call["gen_kwargs"] for call in self._first_calls() if "gen_kwargs" in call]
 
     def prompt(self, sample: Sample) -> Prompt:
         return answering.prompt_of(sample)
 
     def sampling(self) -> Sampling:
         """The first subtask's, for the record. Each sample holds its own."""
-        return self._sampling
+        return self._samplings[0] if self._samplings else Sampling(seed=self.options.seed)
 
     async def solve(self, sample: Sample, context: Context) -> Solution:
         subtask = subtask_of(sample.id)
@@ -118,9 +116,9 @@ class Suite(Task[LmEvalOptions]):
         if program:
             verdict.prediction, verdict.reason = program.prediction, program.reason
         elif solution.columns["loglikelihoods"]:
-            verdict.prediction = solution.response or None
-        else:
-            verdict.prediction = str(next(iter(results.values()))["replies"][0])
+            verdict.prediction = solution.response
+        elif {*(read := [str(filtered["replies"][0]) for filtered in results.values()])} != {_NOTHING_READ}:
+            verdict.prediction = read[0]
         return verdict
 
     def _new_scorer(self) -> Scorer:
@@ -140,7 +138,7 @@ class Suite(Task[LmEvalOptions]):
         return bool(scripts_of(self._configs) & SANDBOXED)
 
     def _needs_likelihoods(self) -> bool:
-        return any("continuations" in call for first in self._firsts.values() for call in first["calls"])
+        return any("continuations" in call for call in self._first_calls())
 
     def scoring_materials(self) -> dict[str, Any]:
         """An edit to a user's own task regrades, unless it changes the requests, which is refused."""

@@ -154,16 +154,18 @@ def assert_same_results(folder, theirs, name, tolerance=1e-9):
     for label, results in theirs["results"].items():
         expected = figures_in(results)
         found = {metric: ours[label][metric]["value"] for metric in expected}
-        assert found == pytest.approx(expected, rel=tolerance), label
+        assert found == pytest.approx(expected, rel=tolerance, abs=1e-12), label
     rows = {row["sample_id"]: row for row in samples.to_pylist()}
     logged = [
         (f"{subtask}/{each['doc_id']}", each) for subtask, its in theirs["samples"].items() for each in its
     ]
     assert rows.keys() == {sample_id for sample_id, _ in logged}
     for sample_id, each in logged:
-        assert flat(json.loads(rows[sample_id]["replies"])) == pytest.approx(
-            flat(each["resps"]), abs=tolerance
-        )
+        # float32 cannot hold a whole document's sum to within the tolerance.
+        assert flat(json.loads(rows[sample_id]["replies"])) == [
+            pytest.approx(reply, abs=tolerance, rel=tolerance / 1000) if isinstance(reply, float) else reply
+            for reply in flat(each["resps"])
+        ]
         for metric in each["metrics"]:
             if isinstance(each[metric], int | float) and each[metric] == each[metric]:
                 column = f"{metric},{each['filter']}".removesuffix(",none")

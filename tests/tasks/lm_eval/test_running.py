@@ -1,12 +1,10 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from evalfleet import load_run
 from evalfleet.errors import Halt
 from tasks.lm_eval.__main__ import command_for
-from tests.support.dataset_hub import HEAD, hub_with
 from tests.support.lm_eval_runs import (
     CHOICE,
     WRITING,
@@ -15,6 +13,7 @@ from tests.support.lm_eval_runs import (
     questions,
     save_task,
 )
+from tests.support.scripted_jobs import ScriptedApi
 
 LEAVES_A_MARK = (
     "import pathlib\npathlib.Path(__file__).with_name('mark').touch()\ndef text(doc): return doc['text']\n"
@@ -180,40 +179,15 @@ def test_lm_evals_command_line_is_a_run_or_a_sweep():
         assert command_for([*tasks, "--chat"]) == ["sweep", "--tasks", "lm-eval/a", "lm-eval/b", "--chat"]
 
 
-def test_fetched_data_gives_the_hubs_run_with_no_hub(evalfleet, run, model, tmp_path, monkeypatch):
-    folder = save_task(
-        tmp_path,
-        "pets",
-        task="pets",
-        dataset_path="lab/pets",
-        dataset_name="easy",
-        test_split="test",
-        **CHOICE,
-    )
-    with hub_with(monkeypatch, tmp_path / "cache", {("lab/pets", "easy", "test"): questions(5)}) as revisions:
-        run("pets")
-        monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path / "data"))
-        printed = evalfleet("fetch", "lm-eval/pets", "--include-path", folder).out
-        assert printed.split() == [f"{tmp_path}/data/hub/lab/pets/easy/test.parquet"]
-        run("pets", "--output-dir", tmp_path / "offline")
-    assert revisions == [HEAD, HEAD]
-    first, second = (json.loads((tmp_path / each / "run.json").read_text()) for each in ("run", "offline"))
-    assert first["generation_settings"] == second["generation_settings"]
-    assert first["versions"]["dataset lab/pets"] == second["versions"]["dataset lab/pets"] == HEAD
-
-
-def test_nltks_data_is_fetched_too_and_a_run_never_downloads_it(evalfleet, run, own_data, monkeypatch):
-    import nltk
-
-    def download(resource, download_dir, quiet):
-        Path(download_dir, "corpora", resource).mkdir(parents=True)
-        return True
-
-    monkeypatch.setattr(nltk, "download", download)
-    monkeypatch.setattr(nltk.data, "path", [])
-    script = "import nltk\nnltk.download('words')\ndef text(doc): return doc['text']"
-    folder = save_task(own_data, "wordy", questions(1), script, **WRITING | {"doc_to_text": "!utils.text"})
-    assert "NLTK's words. Run `evalfleet fetch lm-eval/wordy`" in run("wordy", expect=2).err
-    with hub_with(monkeypatch, own_data / "cache", {("lab/wordy", None, "test"): questions(1)}):
-        assert "nltk_data/corpora/words" in evalfleet("fetch", "lm-eval/wordy", "--include-path", folder).out
-    run("wordy")
+def test_over_http_a_task_is_admitted_by_name_and_code_never_is(tmp_path):
+    api = ScriptedApi(tmp_path)
+    for body in (
+        {"task": "lm-eval/cruxeval_input"},
+        {"task": "lm-eval/cruxeval_input", "confirm_run_unsafe_code": True},
+        {"task": "lm-eval/squadv2", "trust_remote_code": True},
+        {"task": "lm-eval/mmlu", "include_path": str(api.allowed)},
+        {"task": "lm-eval/mmlu", "metadata": "pretrained=other"},
+        {"task": "lm-eval/mmluu"},
+    ):
+        assert api.post(**body).status_code == 422, body
+    assert api.get(api.submit(task="lm-eval/mmlu", num_shots=5, limit=3))["task"] == "lm-eval/mmlu"

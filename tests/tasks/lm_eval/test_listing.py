@@ -1,0 +1,18 @@
+import sys
+
+from tasks.lm_eval.task import member
+from tests.support.lm_eval_runs import SCRIPTED
+
+
+def test_without_lm_eval_its_extra_is_named_and_our_tasks_are_still_listed(evalfleet, monkeypatch):
+    member.cache_clear()
+    monkeypatch.setitem(sys.modules, "lm_eval", None)
+    assert "pip install 'evalfleet[lm-eval]'" in evalfleet("run", "lm-eval/mmlu", *SCRIPTED, expect=2).err
+    assert "gsm8k" in evalfleet("tasks").out
+
+
+def test_tasks_searches_ours_and_theirs(evalfleet):
+    lines = [line.split() for line in evalfleet("tasks", "GSM8K").out.splitlines()]
+    assert lines[1:3] == [["gsm8k", "generation", "accuracy"], ["lm-eval/gsm8k", "generation", "exact_match"]]
+    assert evalfleet("tasks", "mmlu").out.splitlines()[1].split() == ["lm-eval/mmlu", "group", "acc"]
+    assert "No task has 'zzzz'" in evalfleet("tasks", "zzzz", expect=2).err
