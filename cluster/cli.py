@@ -31,7 +31,8 @@ COMMANDS = {
     "up": "Start the service",
     "status": "Show models, GPUs, API limits and runs",
     "down": "Stop what `up` started",
-    "slurm": "Run a task in a Slurm job",
+    "slurm": "Run a task or a sweep in a Slurm job",
+    "doctor": "Check whether a run would start here",
 }
 
 EXIT_BAD_INPUT = 2

@@ -1,0 +1,1 @@
+"""Whether a run would start, and if not, the cure."""
