@@ -43,7 +43,9 @@ def member(name: str) -> type[Task[Any]]:
     _check_installed()
     from tasks.lm_eval.suite import Suite
 
-    return type("Suite", (Suite,), {"name": f"lm-eval/{name}", "__doc__": LmEval.__doc__})
+    return type(
+        "Suite", (Suite,), {"name": f"lm-eval/{name}", "__doc__": LmEval.__doc__, "__module__": __name__}
+    )
 
 
 def blank_member(name: str) -> object:

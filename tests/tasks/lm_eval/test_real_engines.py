@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager
 from itertools import product
 from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from deployments.engines import start_engine
@@ -18,6 +20,7 @@ from evalfleet.store.layout import read_progress
 from tests.support import commands
 from tests.support.echo_server import EchoServer
 from tests.support.lm_eval_runs import SCRIPTED, Ours, answering, assert_same_results, by_lm_eval, save_task
+from tests.support.model_server import ModelServer
 from tests.support.ray_cluster import wait_until
 from tests.support.tiny_models import SMOL, on_cluster, one_torch_thread, save_tiny_model
 
@@ -165,3 +168,28 @@ def test_mmlu_with_sampled_shots_resumes_after_kill_9(evalfleet, ray_cluster, pu
     assert resumed.summary["metrics"] == whole.summary["metrics"]
     starts = {row["prompt"][:150] for row in whole.samples.to_pylist()}
     assert len(starts) > 2 * 57, "the shots differ between questions"
+
+
+@pytest.mark.exhaustive
+def test_minerva_math_which_times_out_by_signal_is_scored_on_a_cluster(ray_cluster, tmp_path):
+    (folder := tmp_path / "hub/EleutherAI/hendrycks_math/algebra").mkdir(parents=True)
+    rows = [{"problem": "Halve 1.", "solution": rf"$\boxed{{{each}}}$"} for each in (r"\frac{1}{2}", "3")]
+    for split in ("train", "test"):
+        pq.write_table(pa.Table.from_pylist(rows), folder / f"{split}.parquet")
+    with ModelServer(
+        lambda _: r" Final Answer: The final answer is $\frac{2}{4}$. I hope it is correct."
+    ) as server:
+        flags = (
+            "--tasks",
+            "minerva_math_algebra",
+            "--base-url",
+            server.url,
+            "--output-dir",
+            tmp_path / "run",
+        )
+        commands.run(
+            commands.task_command("lm_eval", *flags),
+            env=ray_cluster.env | {"EVALFLEET_DATA_DIR": str(tmp_path)},
+        )
+    samples = load_run(tmp_path / "run").samples.sort_by("sample_id")
+    assert samples["exact_match"].to_pylist() == samples["math_verify"].to_pylist() == [1, 0]

@@ -191,3 +191,11 @@ def test_over_http_a_task_is_admitted_by_name_and_code_never_is(tmp_path):
     ):
         assert api.post(**body).status_code == 422, body
     assert api.get(api.submit(task="lm-eval/mmlu", num_shots=5, limit=3))["task"] == "lm-eval/mmlu"
+
+
+def test_a_stored_run_is_rescored_without_the_model(evalfleet, run, model, own_data):
+    save_task(own_data, "chosen", questions(6), **CHOICE)
+    run("chosen", "--chat")
+    evalfleet("rescore", own_data / "run", "--output-dir", own_data / "again")
+    assert len(model.asked) == 6
+    assert load_run(own_data / "again").summary["metrics"] == load_run(own_data / "run").summary["metrics"]

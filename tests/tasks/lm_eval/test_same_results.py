@@ -2,6 +2,8 @@
 
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from evalfleet import load_run
@@ -169,3 +171,10 @@ def test_choices_are_shuffled_once_from_lm_evals_seed(run, own_data):
     chance = random.Random(0)
     rows = sorted(load_run(own_data / "run").samples.to_pylist(), key=lambda row: int(row["sample_id"][6:]))
     assert [row["choices"] for row in rows] == [chance.sample(["no", "yes, it is"], 2) for _ in rows]
+
+
+def test_a_task_that_is_a_python_class(run, own_data):
+    (folder := own_data / "hub/hazyresearch/based-fda/default").mkdir(parents=True)
+    rows = [{"text": row["text"], "value": "cat"} for row in questions(6)]
+    pq.write_table(pa.Table.from_pylist(rows), folder / "validation.parquet")
+    check(run, own_data, own_data, "fda")
