@@ -15,6 +15,7 @@ from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, TransientError, describe
 
 _CPU_CACHE_BYTES = 2 << 30
+_FEWEST_TOKENS = 3
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 _MEMORY_CURE = (
@@ -81,7 +82,7 @@ def load_tokenizer(choice: OnCluster, folder: Path | None = None) -> Any:
     except Exception as error:
         raise explain_failure(choice, describe(error)) from error
     # Without its files, transformers makes up an empty tokenizer.
-    if not set(tokenizer.encode("a b", add_special_tokens=False)) - {tokenizer.unk_token_id}:
+    if len(tokenizer) - len(tokenizer.get_added_vocab()) < _FEWEST_TOKENS:
         raise BadInput(f"{name} has no tokenizer. Save the tokenizer beside the weights.")
     return tokenizer
 

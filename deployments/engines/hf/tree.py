@@ -31,15 +31,16 @@ class _Tree:
     """Its nodes are numbered depth first. The first ones are `known`, a branch that was read before."""
 
     def __init__(self, known: list[int], questions: list[Question]) -> None:
-        leaves = [
-            (overlap(known, window.tokens[:-1]), window, score, question)
+        shared = {
+            question: [overlap(known, window.tokens[:-1]) for window in question.windows]
             for question in questions
-            for window, score in zip(question.windows, question.scores, strict=True)
-        ]
-        # The keys of known tokens are kept, but not their logits.
-        unscored = ((shared, len(window.tokens) - window.scored - 1) for shared, window, _, _ in leaves)
-        self.known = min((first for shared, first in unscored if shared > first), default=len(known))
-        self.known = min(self.known, max(shared for shared, *_ in leaves))
+        }
+        self.known = max(map(max, shared.values()))
+        for question in questions:
+            for length, window in zip(shared[question], question.windows, strict=True):
+                # The keys of known tokens are kept, but not their logits.
+                if length > (unscored := len(window.tokens) - window.scored - 1):
+                    self.known = min(self.known, unscored)
         self.tokens = known[: self.known]
         self.positions = list(range(self.known))
         self.ends = [sys.maxsize] * self.known
@@ -50,9 +51,14 @@ class _Tree:
         """How many nodes have to be read before the question is answered."""
         self.branch = self.tokens[:]
         self._nodes = self.positions[:]
-        leaves.sort(key=lambda leaf: (-min(leaf[0], self.known), leaf[1].tokens[:-1]))
-        for _, window, score, question in leaves:
-            self._add(window, score)
+        # Whole questions are sorted, so that a long document does not wait for the windows of all others.
+        for question in sorted(
+            questions, key=lambda q: (-min(shared[q][0], self.known), q.windows[0].tokens)
+        ):
+            for window, score in sorted(
+                zip(question.windows, question.scores, strict=True), key=lambda pair: pair[0]
+            ):
+                self._add(window, score)
             self.needs[question] = len(self.tokens)
 
     def _add(self, window: Window, score: Score) -> None:

@@ -84,8 +84,7 @@ class ToolParsers:
     def _name(self, tokenizer: Any, prompt: Encoded) -> str:
         template = template_of(tokenizer, prompt.request.tools)
         marked = (name for name, marks in PARSER_MARKS.items() if all(mark in template for mark in marks))
-        own = "hf" if getattr(tokenizer, "response_template", None) else None
-        if name := self._choice.tool_call_parser or next(marked, own):
+        if name := self._choice.tool_call_parser or next(marked, None):
             return name
         raise BadInput(
             f"The chat template of {self._choice.name} does not show how it calls tools. "

@@ -74,3 +74,16 @@ def test_threads_ignore_rays_default_and_are_shared_among_replicas(monkeypatch, 
 )
 def test_memory_follows_the_share_of_the_card(options, share):
     assert loading.memory_share(on_cluster("m", **options)) == share
+
+
+def test_a_tokenizer_without_letters_is_real_and_one_without_files_is_not(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers", reason="needs the `cpu` extra")
+    from transformers import PreTrainedTokenizerFast
+
+    for model_type in ("gpt2", "qwen2", "gemma3_text"):
+        (tmp_path / "config.json").write_text(f'{{"model_type": "{model_type}"}}')
+        with pytest.raises(BadInput, match="tokenizer"):
+            loading.load_tokenizer(on_cluster(tmp_path))
+    bases = tokenizers.Tokenizer(tokenizers.models.BPE({base: at for at, base in enumerate("ACGT")}, []))
+    PreTrainedTokenizerFast(tokenizer_object=bases).save_pretrained(tmp_path / "dna")
+    assert loading.load_tokenizer(on_cluster(tmp_path / "dna")).encode("GAT") == [2, 0, 3]

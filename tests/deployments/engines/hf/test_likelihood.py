@@ -4,7 +4,7 @@ import random
 import pytest
 
 from evalfleet.errors import BadInput, ContextOverflow, ModelError
-from evalfleet.likelihood import LikelihoodRequest
+from evalfleet.likelihood import LikelihoodRequest, rolling_windows
 from evalfleet.models import Request, Sampling
 from tests.support.tiny_models import (
     engine_likelihoods,
@@ -148,3 +148,11 @@ async def test_deterministic_values_do_not_depend_on_what_else_is_asked(tiny):
     async with running(tiny, deterministic=True, dtype="bfloat16") as engine:
         together, _ = await engine_likelihoods(engine, questions)
         assert [(await engine_likelihoods(engine, [each]))[0][0] for each in questions] == together
+
+
+def test_documents_are_finished_one_after_another():
+    from deployments.engines.hf.job import Question
+    from deployments.engines.hf.tree import _Tree
+
+    documents = [Question(list(rolling_windows([own, 5] * 5 + [9, own] * 5, 0, 11))) for own in (1, 2, 3)]
+    assert list(_Tree([], documents).needs.values()) == [20, 40, 60]
