@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from evalfleet.calls.access import Access
 from evalfleet.calls.server import ServerConnector
 from evalfleet.calls.serving import OnServer
-from evalfleet.errors import ContextOverflow, Halt
+from evalfleet.errors import BadInput, ContextOverflow, Halt
 from evalfleet.grading import Answer
 from evalfleet.models import Request, Sampling
 from judge.llm import LlmGrader
 from judge.structured import ask_for
 from tests.support.api_calls import ask, caller_of, model_of
-from tests.support.tiny_models import SMOL
+from tests.support.tiny_models import SMOL, plain_likelihoods
 from tests.support.vllm_server import CONTEXT_TOKENS, KEY, vllm_url  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -102,3 +102,32 @@ async def test_the_server_itself_lowers_max_tokens_to_the_room_that_is_left(judg
 async def test_halts(gateway, url, settings, cause):
     with pytest.raises(Halt, match=cause):
         await model_of(gateway, caller_of(url, **settings)).generate(ask())
+
+
+async def test_a_stream_gives_the_same_reply_and_names_its_stop_string(judge, server, monkeypatch):
+    request = Request(FRANCE, Sampling(max_tokens=20, stop=(" is",)))
+    whole = await server.generate(request)
+    monkeypatch.setattr("evalfleet.calls.wire.dialect.LONG_REPLY", 10)
+    for model in (judge, server):
+        streamed = await model.generate(request)
+        assert (streamed, streamed.stop_string, "stream" in streamed.served.sent) == (whole, " is", True)
+
+
+async def test_tools_are_refused_with_the_servers_cure(server):
+    tool = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
+    with pytest.raises(BadInput, match="--enable-auto-tool-choice"):
+        await server.generate(Request(FRANCE, Sampling(max_tokens=1), tools=[tool]))
+
+
+async def test_likelihoods_are_those_of_the_plain_model(server):
+    from transformers import AutoTokenizer
+
+    tokenizer, cities = AutoTokenizer.from_pretrained(SMOL), [" Paris", " Rome, in Italy"]
+    rendered = tokenizer.apply_chat_template(FRANCE, tokenize=False, add_generation_prompt=True)
+    questions = [("The capital of France is", cities), (rendered, cities), ("<|endoftext|>", ["One, two"])]
+    found = [
+        await server.loglikelihood(context, continuations)
+        for context, (_, continuations) in zip((questions[0][0], FRANCE, None), questions, strict=True)
+    ]
+    figures = [[(each.logprob, each.tokens, each.is_greedy) for each in row] for row in found]
+    assert figures == plain_likelihoods(SMOL, questions)
