@@ -2,9 +2,7 @@
 
 import json
 import os
-import queue
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +10,13 @@ from typing import Any
 
 from evalfleet.calls.serving import OnCluster
 from evalfleet.data import adapters
+from evalfleet.data.model_hub import hub_file
 from evalfleet.errors import BadInput
 from evalfleet.models import Prompt
 from evalfleet.system.digests import digest_files
 from evalfleet.system.paths import user_path
 
-HUB_DEADLINE_S = 20.0
 _LARGEST_HEADER = 10**8
-
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.tiktoken", "tekken.json")
 # What an engine reads. Optimiser state, logs and notes beside them are no part of the model.
@@ -56,7 +53,7 @@ def identify(choice: OnCluster) -> dict[str, str]:
         return _identify_adapter(choice)
     if _is_local(choice.name):
         return _identify_folder(user_path(choice.name).resolve(), choice.revision)
-    config = _hub_file(choice, "config.json")
+    config = hub_file(choice, "config.json")
     _check_writes_text(choice.name, _read_config(config))
     return {"name": choice.name, "revision": config.parent.name}
 
@@ -250,76 +247,9 @@ def _optional_file(choice: OnCluster, filename: str) -> Path | None:
             return path
         return _optional_file(_base_of(choice), filename) if _is_adapter(choice.name) else None
     try:
-        return _hub_file(choice, filename)
+        return hub_file(choice, filename)
     except BadInput:
         return None
-
-
-def _hub_file(choice: OnCluster, filename: str) -> Path:
-    """The file in the hub's cache, inside the folder named after its commit."""
-    from huggingface_hub import try_to_load_from_cache
-
-    # A thread of its own, because the hub client's timeouts cover neither DNS nor its retries.
-    outcomes: queue.SimpleQueue[Path | Exception] = queue.SimpleQueue()
-    threading.Thread(target=lambda: outcomes.put(_download(choice, filename)), daemon=True).start()
-    try:
-        outcome = outcomes.get(timeout=HUB_DEADLINE_S)
-    except queue.Empty:
-        outcome = TimeoutError(f"no answer in {HUB_DEADLINE_S:g} s")
-    if isinstance(outcome, Path):
-        return outcome
-    if type(outcome).__name__ != "HFValidationError":
-        cached = try_to_load_from_cache(choice.name, filename, revision=choice.revision)
-        if isinstance(cached, str):
-            return Path(cached)
-    raise BadInput(_explain_hub_error(choice, outcome))
-
-
-def _download(choice: OnCluster, filename: str) -> Path | Exception:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-
-    try:
-        if not re.fullmatch("[0-9a-f]{40}", choice.revision or ""):
-            # This fails at once and with the hub's own reason, where a download would keep trying.
-            get_hf_file_metadata(hf_hub_url(choice.name, filename, revision=choice.revision))
-        with disable_progress_bars():
-            return Path(hf_hub_download(choice.name, filename, revision=choice.revision))
-    except Exception as error:
-        return error
-
-
-def _explain_hub_error(choice: OnCluster, error: BaseException) -> str:
-    from huggingface_hub import errors
-
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        error = error.__cause__ or error
-    name, status = choice.name, getattr(getattr(error, "response", None), "status_code", None)
-    log_in = "set HF_TOKEN on every node (or run `hf auth login`)"
-    if isinstance(error, errors.HFValidationError):
-        return f"{name} is neither a folder nor a hub name such as ORGANISATION/MODEL. Check --model-path."
-    if isinstance(error, errors.GatedRepoError):
-        return f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and {log_in}."
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"{name} has no revision {choice.revision}. Check --revision."
-    if isinstance(error, errors.RemoteEntryNotFoundError):
-        return (
-            f"{name} has no config.json. Give --model-path a full model in the transformers format. "
-            f"An adapter has to be in a folder: `hf download {name} --local-dir FOLDER`."
-        )
-    if status in (401, 403, 404):
-        at = f" at revision {choice.revision}" if choice.revision else ""
-        return (
-            f"{name} is not a folder here, and the hub has no such model{at} or does not let you read it "
-            f"(HTTP {status}). Check --model-path; if the model is gated or private, {log_in}."
-        )
-    cause = f"HTTP {status}" if status else str(error).partition("\n")[0][:120] or type(error).__name__
-    if isinstance(error, errors.OfflineModeIsEnabled):
-        cause = "HF_HUB_OFFLINE is set"
-    return (
-        f"{name} is not in the cache, and the hub cannot be reached ({cause}). "
-        f"Run `hf download {name}` on a machine that shares HF_HOME, or give --model-path a folder."
-    )
 
 
 def _kept_texts(prompt: Prompt) -> list[str]:

@@ -201,7 +201,7 @@ def test_a_name_that_cannot_be_on_the_hub_is_refused(hub):
 
 
 def test_a_silent_hub_is_not_waited_for(hub, monkeypatch):
-    monkeypatch.setattr(weights, "HUB_DEADLINE_S", 0.1)
+    monkeypatch.setattr("evalfleet.data.model_hub.HUB_DEADLINE_S", 0.1)
     hub.answering.clear()
     with pytest.raises(BadInput, match="no answer"):
         identify(on_cluster("org/model"))
