@@ -3,7 +3,7 @@
 With no arguments it suits two CPU cores. On a node with A100s:
 
     python -m benchmarks.real_engine --model-path meta-llama/Meta-Llama-3.1-8B-Instruct \\
-        --dtype auto --questions 1319 --max-tokens 512 --replicas 1 2 4
+        --dtype auto --questions 1319 --max-tokens 512 --replicas 1 2 4 --likelihood
 """
 
 import argparse
@@ -17,6 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
+from benchmarks import likelihood
 from benchmarks.timing import ROUNDS, gsm8k_file, run_gsm8k, write_questions
 from cluster.local_ray import LOOPBACK, NO_TELEMETRY
 from cluster.terminal.flags import to_flags
@@ -49,6 +50,9 @@ def measure(argv: Sequence[str] = ()) -> dict[str, float]:
     parser.add_argument("--questions", type=int, default=24)
     parser.add_argument("--max-tokens", type=int, default=96)
     parser.add_argument("--replicas", type=int, nargs="+", default=[1], help="in rising order")
+    parser.add_argument(
+        "--likelihood", action="store_true", help="also whole likelihood tasks beside lm-eval"
+    )
     arguments = parser.parse_args(argv)
     options = {name: getattr(arguments, name) for name in ("model_path", "dtype", "max_tokens")} | {
         "engine": "vllm"
@@ -72,6 +76,10 @@ def measure(argv: Sequence[str] = ()) -> dict[str, float]:
                 figures[f"{replicas} replicas, tokens/s"] = median(ours)
                 ratios = (own / replicas / alone for own, alone in zip(ours, direct, strict=True))
                 figures[f"{replicas} replicas, share of that many engines"] = median(ratios)
+    if arguments.likelihood:
+        rows = [f"{work}:vllm" for work in likelihood.WORK]
+        model = ["--model-path", arguments.model_path, "--dtype", arguments.dtype]
+        figures |= likelihood.measure([*model, "--whole", "--rows", *rows])
     return figures
 
 
