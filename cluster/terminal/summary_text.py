@@ -7,10 +7,6 @@ from evalfleet.analysis.figures import aligned, count_of, dollars, figure, one_l
 from evalfleet.analysis.summary import status_of
 from evalfleet.views import Study
 
-__all__ = ["one_line", "render_summary", "table"]
-
-table = aligned
-
 
 def render_summary(summary: dict[str, Any], location: str) -> str:
     study = summary.get("views", {}).get("study")
