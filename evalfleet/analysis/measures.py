@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from evalfleet.analysis import stats
 from evalfleet.analysis.observations import counted, observe
 from evalfleet.analysis.rows import Rows
@@ -67,7 +65,7 @@ def columns(spec: RunSpec) -> list[str]:
 def estimate(metric: Metric, rows: Rows) -> Estimate:
     """From those of the rows that count for it."""
     seen = observe(metric, rows)
-    if not (len(seen.values) and np.isfinite(seen.values).all()):
+    if not seen.has_figure:
         return Estimate()
     value, clusters = seen.value, seen.rows.clusters()
     if seen.kind == "share":

@@ -16,6 +16,8 @@ from evalfleet.metrics import Metric
 
 Kind = Literal["share", "count", "number"]
 
+_LARGEST = 1e150
+
 
 class Observations(NamedTuple):
     values: Array
@@ -24,6 +26,11 @@ class Observations(NamedTuple):
     kind: Kind
     alone: Array
     """What each would score by itself. It tells which samples a comparison won and lost."""
+
+    @property
+    def has_figure(self) -> bool:
+        """A ratio's divisor may be zero, and a perplexity too large for its variance to be a number."""
+        return len(self.values) > 0 and bool((np.abs(self.values) < _LARGEST).all())
 
     @property
     def value(self) -> float:
@@ -37,7 +44,6 @@ def counted(metric: Metric, rows: Rows) -> Array:
 
 
 def observe(metric: Metric, rows: Rows) -> Observations:
-    """The values are not finite where the figure has none, as when a ratio's divisor is zero."""
     rows = rows.where(counted(metric, rows))
     groups = rows.split(metric.across).values() if metric.across else [rows]
     with np.errstate(all="ignore"):

@@ -31,7 +31,7 @@ class Pairing:
         self.unscored = int((~scored).sum())
         before, after = before.where(scored), after.where(scored)
         sides = (observe(self.metric, before), before), (observe(theirs, after), after)
-        if not all(len(seen.values) and np.isfinite(seen.values).all() for seen, _ in sides):
+        if not all(seen.has_figure for seen, _ in sides):
             raise BadInput(f"{_both(first, second)} do not both have a figure for {self.metric.name}.")
         self.is_share = all(seen.kind == "share" for seen, _ in sides)
         self.values = [seen.value for seen, _ in sides]

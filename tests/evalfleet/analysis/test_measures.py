@@ -76,6 +76,13 @@ def test_a_figure_that_is_not_finite_is_null(columns):
     assert estimate(PERPLEXITY, **columns).value is None
 
 
+def test_a_score_too_large_to_square_costs_only_its_own_figure(tmp_path):
+    metrics = load_run(store_run(tmp_path, scored(x=[1e300, 2.0], y=[1.0, 3.0]), scores=["x", "y"])).summary[
+        "metrics"
+    ]
+    assert (metrics["x"]["value"], metrics["y"]["value"]) == (None, 2)
+
+
 def test_a_mistaken_declaration_is_named(tmp_path):
     with pytest.raises(BadInput, match="is none of bleu, chrf"):
         Metric("x", formula="rouge")
