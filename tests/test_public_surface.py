@@ -60,7 +60,7 @@ def routes():
 def surface():
     parts = {
         **{f"evalfleet {name}": flags_of(name) for name in COMMANDS},
-        **{f"python -m tasks.{name}": flags_of("run", name) for name in registered_tasks()},
+        **{f"python -m tasks.{name.replace('-', '_')}": flags_of("run", name) for name in registered_tasks()},
         **{f"evalfleet.{name}": members_of(getattr(evalfleet, name)) for name in evalfleet.__all__},
         "HTTP": routes(),
     }

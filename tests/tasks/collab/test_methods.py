@@ -76,7 +76,8 @@ async def test_a_stored_session_continues_as_a_live_one(tmp_path, no_hub, method
     live = await stage.solve(0)
     (row,) = to_table([generated(stage.samples[0], 0, live, 1)], schema_with(stage.task.columns)).to_pylist()
 
-    assert await stage.solve(1, solution_of(row, stage.task.columns)) == await stage.solve(1, live)
+    stored = solution_of(row, stage.task, stage.samples[0])
+    assert await stage.solve(1, stored) == await stage.solve(1, live)
 
 
 async def test_contextual_gives_up_earlier_conversations_before_this_one(tmp_path):
