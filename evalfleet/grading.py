@@ -40,5 +40,13 @@ class Verdict:
             )
 
 
+def checked(verdict: object) -> Verdict:
+    """What a user's `score` or grader returned. Its fields may have been set since it was made."""
+    if not isinstance(verdict, Verdict):
+        raise BadInput(f"`score` or the grader returned {verdict!r:.60}. It has to return a Verdict.")
+    verdict.__post_init__()
+    return verdict
+
+
 class Grader(Protocol):
     async def grade(self, answer: Answer) -> Verdict: ...

@@ -12,7 +12,7 @@ from evalfleet.calls.ledger import Ledger
 from evalfleet.calls.serving import Connector
 from evalfleet.data.files import read_text
 from evalfleet.errors import BadInput, describe
-from evalfleet.grading import Answer, Grader, Verdict
+from evalfleet.grading import Answer, Grader, Verdict, checked
 from evalfleet.options import GraderOptions
 from evalfleet.options.graders import BUILT_IN_GRADERS, needs_judge, registered_graders
 from evalfleet.store.records import failed_verdict
@@ -76,11 +76,7 @@ async def _grade_all(grader: Grader, answers: Sequence[Answer]) -> list[Verdict]
     async def work() -> None:
         for index, answer in queue:
             try:
-                verdicts[index] = await grader.grade(answer)
-                if not isinstance(verdicts[index], Verdict):
-                    raise BadInput(
-                        f"The grader returned {verdicts[index]!r:.60}. It has to return a Verdict."
-                    )
+                verdicts[index] = checked(await grader.grade(answer))
             except BadInput:
                 raise
             except Exception as error:

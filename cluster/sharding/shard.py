@@ -15,6 +15,7 @@ from cluster.sharding.slots import Capacity
 from cluster.sharding.uplink import Uplink
 from evalfleet.calls.ledger import Metered
 from evalfleet.errors import BadInput, Halt, ModelError, describe
+from evalfleet.grading import checked
 from evalfleet.models import derive_seed
 from evalfleet.options.sampling import with_flags
 from evalfleet.store import records
@@ -189,7 +190,7 @@ class Shard:
             if self._stopping and "judge" in self._uplink.models:
                 return
             try:
-                verdict = await self._task.score(sample, solution, context)
+                verdict = checked(await self._task.score(sample, solution, context))
                 self._check_declared(verdict.columns)
             except (Halt, BadInput):
                 raise

@@ -183,6 +183,17 @@ def test_correct_is_a_yes_or_a_no():
 
 
 @pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        ("0.05", "It has to return a Verdict"),
+        ("setattr(made := Verdict(), 'correct', 0.05) or made", "scores="),
+    ],
+)
+def test_a_fraction_is_refused_however_it_is_returned(echo, returned, message):
+    assert message in echo(VERDICT, returned, expect=2).err
+
+
+@pytest.mark.parametrize(
     ("scores", "code", "message"),
     [
         ('{"f1": float("nan")}', 0, "4 ungraded"),
