@@ -154,7 +154,7 @@ class Task(ABC, Generic[OptionsT]):
         """Whether it runs code, so that a node with no sandbox is refused before any generation."""
         return self.grader_name() == "python-tests"
 
-    # Hooks for evalfleet's own tasks.
+    # Hooks for evalfleet's own tasks. A user's may have taken `_sources` or `_figures` for something else.
 
     @classmethod
     def _member(cls, name: str) -> "type[Task[Any]]":

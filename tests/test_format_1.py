@@ -79,6 +79,9 @@ def test_it_resumes_and_compares(evalfleet, resume, task):
     assert (len(after), after["correct"].sum()) == (total, right)
     kept = before[before["status"] == "ok"].merge(after, on=["sample_id", "repeat", "response", "latency_s"])
     assert len(kept) == total - 1
+    # They name the default folder.
+    was, now = (json.loads((folder / task / "run.json").read_text()) for folder in (STORED, Path.cwd()))
+    assert was["generation_settings"] == now["generation_settings"]
     assert task == "collab" or len(server.requests) == 1
     comparisons = json.loads(evalfleet("compare", STORED / task, task, "--json").out)["comparisons"]
     assert {comparison["difference"] for comparison in comparisons} == {0}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cluster.run.fingerprint import is_ours
 from cluster.run.plan import Plan
 from cluster.sharding.recorder import Recorder
 from evalfleet.analysis.summary import summarize
@@ -34,7 +35,7 @@ def close_run(plan: Plan, writer: RunWriter, recorder: Recorder, cause: Halt | B
         # Compacting a large run takes longer than a stopped one has.
         if not recorder.is_hurried:
             writer.tidy()
-            if figures := plan.task._figures(writer.scored_rows()):
+            if is_ours(plan.task) and (figures := plan.task._figures(writer.scored_rows())):
                 progress.figures = figures
                 writer.write_progress(progress)
         summary = summarize(

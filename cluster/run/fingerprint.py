@@ -58,8 +58,8 @@ def scoring(task: Task[Any]) -> dict[str, Any]:
     return options_marked(task.options, Mark.VERDICTS, leave_out=RunOptions) | materials
 
 
-def is_ours(task: Task[Any]) -> bool:
-    return type(task).__module__.partition(".")[0] in OUR_PACKAGES
+def is_ours(task_or_method: object) -> bool:
+    return task_or_method.__module__.partition(".")[0] in OUR_PACKAGES
 
 
 def own_checks(task: Task[Any]) -> tuple[Checks, Checks]:
@@ -70,8 +70,8 @@ def own_checks(task: Task[Any]) -> tuple[Checks, Checks]:
     if is_ours(task):
         return {}, {}
     kind, model = type(task), type(task.options)
-    solve = Code(kind, "solve", leave_out=("score", *_CHECKED_BY_THEIR_RESULTS))
-    score = Code(kind, "score", leave_out=("solve", *_CHECKED_BY_THEIR_RESULTS))
+    solve = Code(kind, "solve", leave_out=("score", *_CHECKED_BY_THEIR_RESULTS), options=model)
+    score = Code(kind, "score", leave_out=("solve", *_CHECKED_BY_THEIR_RESULTS), options=model)
     solving: Checks = {f"the code of `solve` ({PYTHON})": solve.digest}
     scoring: Checks = {f"the code of `score` ({PYTHON})": score.digest}
     for name in model.model_fields:

@@ -83,8 +83,8 @@ def make_plan(task: Task[Any], *, is_cell: bool = False) -> Plan:
         samples = load_samples(task)
     grading = choose_grading(task.options, task.grader_name())
     check_gradable(task, grading, samples, task.notes)
-    hashes, versions = fingerprint.sample_hashes(task, samples), _versions() | revisions | task._sources()
-    return _plan(task, samples, grading, hashes, versions, is_cell)
+    versions = _versions() | revisions | (task._sources() if fingerprint.is_ours(task) else {})
+    return _plan(task, samples, grading, fingerprint.sample_hashes(task, samples), versions, is_cell)
 
 
 def plan_like(plan: Plan, options: RunOptions) -> Plan:

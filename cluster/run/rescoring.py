@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -46,7 +47,11 @@ def plan_rescoring(source: StoredRun, given: GraderOptions, output_dir: str, tas
     _check_folders(source, output_folder(output_dir))
     grading_options = _grading_options(stored, given) | {"output_dir": output_dir}
     kind = _task_class(stored, given, task_name, notes)
-    has_own_score = kind is not None and kind.score is not Task.score and not hasattr(kind, "_rescore")
+    has_own_score = kind is not None and kind.score is not Task.score
+    # One of our tasks may have a part of its `score` that needs only the stored rows.
+    is_ours = kind is not None and has_own_score and fingerprint.is_ours(kind.score)
+    from_rows = getattr(kind, "_rescore", None) if is_ours else None
+    has_own_score &= not from_rows
     changes: dict[str, Any] = {"verdict_checks": stored.verdict_checks}
     if kind and has_own_score:
         task, samples = _reloaded(kind, stored, grading_options)
@@ -55,10 +60,10 @@ def plan_rescoring(source: StoredRun, given: GraderOptions, output_dir: str, tas
     else:
         task = _FromRows(RunOptions.model_validate(grading_options))
         vars(task).update(default_grader=stored.grader, columns=kind.columns if kind else {})
-        if kind and hasattr(kind, "_rescore"):
-            vars(task)["score"] = kind(task.options)._rescore  # type: ignore[attr-defined]
         samples, columns = list(_FromRows.samples(source.folder)), {}
-        if stored.has_own_score and not hasattr(kind, "_rescore"):
+        if kind and from_rows:
+            vars(task)["score"] = partial(from_rows, kind(task.options))
+        elif stored.has_own_score:
             changes = {"verdict_checks": dict.fromkeys(stored.verdict_checks, "not used"), "metrics": []}
 
     grading = replace(choose_grading(task.options, task.grader_name()), votes=stored.repeats > 1)

@@ -43,11 +43,14 @@ class Code:
     Comments, docstrings and layout do not count, nor do libraries and evalfleet itself.
     """
 
-    def __init__(self, kind: type, *methods: str, leave_out: Collection[str] = ()) -> None:
+    def __init__(
+        self, kind: type, *methods: str, leave_out: Collection[str] = (), options: type = object
+    ) -> None:
         self.names: set[str] = set()
         """Every global and attribute that the code mentions."""
         self._package = kind.__module__.partition(".")[0]
         self._owners = [base for base in kind.__mro__ if self._is_users(base.__module__)]
+        self._options = [vars(base) for base in options.__mro__ if self._is_users(base.__module__)]
         self._leave_out = leave_out
         self._parts: set[str] = set()
         self._seen: set[Any] = set()
@@ -117,7 +120,7 @@ class Code:
         modules = [each for name in names if isinstance(each := space.get(name), ModuleType)]
         spaces = [space, *(vars(module) for module in modules if self._is_users(module.__name__))]
         for name in sorted(names):
-            for each in spaces:
+            for each in (*spaces, *self._options):
                 if name in each and not name.startswith("__"):
                     self._visit_name(name, each, each.get("__name__", ""))
             if name not in self._leave_out:

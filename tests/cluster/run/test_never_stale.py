@@ -22,6 +22,9 @@ class EchoOptions(Options):
     hint: Path = Path("hint.txt")
     key: Path = Path("key.txt")
 
+    def question(self, text):
+        return text.strip()
+
 class Echo(Task[EchoOptions]):
     name = "echo"
     options_class = EchoOptions
@@ -35,6 +38,7 @@ class Echo(Task[EchoOptions]):
 
     async def solve(self, sample, context):
         prompt = [{"role": "user", "content": self.options.hint.read_text() + sample.input}]
+        prompt[0]["content"] = self.options.question(prompt[0]["content"])
         generation = await context.model.generate(Request(prompt, context.sampling))
         return Solution(prompt=prompt, response=generation.text)
 
@@ -86,6 +90,7 @@ def test_edited_sampling_is_another_run(echo, server):
 def test_an_edited_solve_is_refused_with_the_reason(echo):
     echo()
     assert "the code of `solve`" in echo("+ sample.input", "+ sample.input * 2", expect=2).err
+    assert "the code of `solve`" in echo("text.strip()", "text.upper()", expect=2).err
     assert "Accuracy: 0.500" in echo("        prompt = [", "        # A comment.\n        prompt = [").out
 
 
@@ -151,6 +156,12 @@ def test_rescore_says_when_it_cannot_find_that_score(echo):
         "Accuracy: 0.500"
         in echo("class Echo(", "class Moved(", "--task", "echo_task:Moved", command=rescore).out
     )
+
+
+def test_a_task_may_have_taken_the_names_of_later_members(echo):
+    edit = ("columns = {}", "metrics = views = _sources = _figures = _rescore = ['mine']")
+    assert "Accuracy: 0.500" in echo(*edit, "--output-dir", "old").out
+    assert "Accuracy: 0.500" in echo(*edit, command=["rescore", "old", "--output-dir", "new"]).out
 
 
 def test_old_verdicts_stay_until_the_new_judge_answers(evalfleet, server, tmp_path, monkeypatch):
