@@ -1,6 +1,9 @@
 """How a task's rows are grouped and shown. Plain JSON, stored with its run. Values name columns."""
 
-from typing import NotRequired, TypedDict
+from collections.abc import Collection, Mapping
+from typing import Any, NotRequired, TypedDict
+
+from evalfleet.errors import BadInput
 
 
 class Study(TypedDict):
@@ -46,3 +49,17 @@ class Transcript(TypedDict):
 class Views(TypedDict, total=False):
     study: Study
     transcript: Transcript
+
+
+def check_views(views: Mapping[str, Any], metrics: Collection[str]) -> None:
+    """They are first read for the summary, when the run has been paid for."""
+    for name, keys in {"study": Study.__required_keys__, "transcript": Transcript.__required_keys__}.items():
+        if name in views and (missing := sorted(keys - views[name].keys())):
+            raise BadInput(f"The task's view {name!r} lacks {', '.join(missing)}.")
+    if study := views.get("study"):
+        for key, known, where in (
+            ("table", metrics, "the task's `metrics`"),
+            ("curves", study["table"], "its table's"),
+        ):
+            for name in set(study[key]).difference(known):
+                raise BadInput(f"The study shows {name!r}, which is not among {where}.")

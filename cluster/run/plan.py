@@ -28,6 +28,7 @@ from evalfleet.store.resuming import edited
 from evalfleet.store.spec import RunSpec, model_settings
 from evalfleet.system.digests import digest
 from evalfleet.task import Sample, Task
+from evalfleet.views import check_views
 from judge.assembly import Grading
 
 if TYPE_CHECKING:
@@ -153,12 +154,15 @@ def _plan(
 
 def declarations(task: Task[Any]) -> dict[str, Any]:
     """A task that is older than `Task.metrics` and `Task.views` may use the names for something else."""
-    metrics = task.metrics if isinstance(task.metrics, list | tuple) else ()
-    views = task.views if isinstance(task.views, dict) else {}
+    listed = task.metrics if isinstance(task.metrics, list | tuple) else ()
+    named = task.views if isinstance(task.views, dict) else {}
+    metrics = [metric for metric in listed if isinstance(metric, Metric)]
+    views = {name: view for name, view in named.items() if isinstance(view, dict)}
+    check_views(views, [metric.name for metric in metrics])
     return {
         "breakdowns": list(task.breakdowns),
-        "metrics": [metric for metric in metrics if isinstance(metric, Metric)],
-        "views": {name: view for name, view in views.items() if isinstance(view, dict)},
+        "metrics": metrics,
+        "views": views,
         "has_own_score": type(task).score is not Task.score,
     }
 
