@@ -52,7 +52,17 @@ DATASETS = {
 }
 
 
+def _key_of(name: str) -> str:
+    """Users know a dataset by the name that `evalfleet fetch` takes."""
+    for key, about in DATASETS.items():
+        if name in (key, about.fetch_name):
+            return key
+    names = ", ".join(about.fetch_name for about in DATASETS.values())
+    raise BadInput(f"There is no dataset {name!r}. Give one of {names}, or read a file with `read_rows`.")
+
+
 def load_split(dataset: str, split: str) -> Iterator[Row]:
+    dataset = _key_of(dataset)
     path = local_path(dataset, split)
     fetch = f"Run `evalfleet fetch {DATASETS[dataset].fetch_name}` on a machine with internet"
     if path is None:
@@ -70,7 +80,7 @@ def load_from_hub(dataset: str, split: str, offline_cure: str) -> Iterator[Row]:
 
 
 def has_local_split(dataset: str, split: str) -> bool:
-    path = local_path(dataset, split)
+    path = local_path(_key_of(dataset), split)
     return path is not None and os.path.exists(path)  # noqa: PTH110 - Path.exists raises without permission.
 
 

@@ -22,7 +22,7 @@ def silent_hub(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("dataset", "split", "count"),
-    [("gsm8k", "train", 7473), ("gsm8k", "test", 1319), ("math500", "test", 500)],
+    [("gsm8k", "train", 7473), ("gsm8k", "test", 1319), ("math-500", "test", 500)],
 )
 def test_the_public_data(data_dir, monkeypatch, dataset, split, count):
     monkeypatch.setenv("EVALFLEET_DATA_DIR", str(data_dir))
@@ -59,3 +59,9 @@ def test_an_unreachable_hub_leaves_the_cache(silent_hub, tmp_path):
     with noting_revisions() as noted:
         assert [row.original for row in load_split("gsm8k", "test")] == ROWS
     assert noted == {"dataset openai/gsm8k": "c" * 40}
+
+
+@pytest.mark.parametrize("function", [load_split, has_local_split])
+def test_an_unknown_dataset_is_refused_with_the_known_ones(function):
+    with pytest.raises(BadInput, match="gsm8k, math-500, math-hard"):
+        function("mmlu", "test")
