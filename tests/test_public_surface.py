@@ -14,6 +14,8 @@ from cluster.runtime.loading import registered_tasks
 from tests.support.scripted_jobs import ScriptedApi
 
 PINNED = Path(__file__).with_name("public_surface.json")
+# Members of public classes that our packages share among themselves. No page of the docs offers them.
+INTERNAL = {"Generation": {"served"}, "Metric": {"computed", "source"}, "Sampling": {"settings"}}
 
 
 def flags_of(*command):
@@ -61,7 +63,10 @@ def surface():
     parts = {
         **{f"evalfleet {name}": flags_of(name) for name in COMMANDS},
         **{f"python -m tasks.{name.replace('-', '_')}": flags_of("run", name) for name in registered_tasks()},
-        **{f"evalfleet.{name}": members_of(getattr(evalfleet, name)) for name in evalfleet.__all__},
+        **{
+            f"evalfleet.{name}": members_of(getattr(evalfleet, name)) - INTERNAL.get(name, set())
+            for name in evalfleet.__all__
+        },
         "HTTP": routes(),
     }
     return {name: sorted(members) for name, members in parts.items()}
