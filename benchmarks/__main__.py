@@ -11,6 +11,8 @@ NAMES = (
     "sweep",
     "real_engine",
     "transformers_engine",
+    "likelihood",
+    "lm_eval_start",
     "replica_scaling",
     "large_run",
     "s3_resume",

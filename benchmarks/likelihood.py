@@ -115,12 +115,14 @@ def measure_row(row: str, options: argparse.Namespace, scratch: Path) -> dict[st
     theirs = {size: lm_eval(work, engine, size, options, scratch / size) for size in sizes}
     samples = logged_samples(scratch / sizes[0])
     usage = load_run(scratch / "ours").summary["usage"]["model"]
+    distinct = distinct_tokens(samples, options.model_path)
     return {f"lm-eval at batch size {size}, s": seconds for size, seconds in theirs.items()} | {
         "evalfleet, s": ours,
         "times as fast": min(theirs.values()) / ours,
         "tokens asked for": usage["asked_tokens"],
         "tokens computed": usage["computed_tokens"],
-        "distinct tokens": distinct_tokens(samples, options.model_path),
+        "distinct tokens": distinct,
+        "tokens computed over the distinct ones": usage["computed_tokens"] / distinct,
         "largest difference in a likelihood, thousandths": 1000
         * largest_difference(samples, scratch / "ours"),
     }

@@ -12,6 +12,7 @@ from evalfleet.data.benchmarks import DATASETS, REVISION_FILE, data_dir, load_fr
 from evalfleet.errors import BadInput
 from evalfleet.options import Settings
 from evalfleet.options.marks import Mark
+from evalfleet.options.values import spelled
 
 _FOLDERS = {dataset.fetch_name: folder for folder, dataset in DATASETS.items()}
 
@@ -21,11 +22,11 @@ class FetchOptions(Settings):
 
     datasets: Annotated[list[str], Mark.POSITIONAL]
     """Any of gsm8k, math-500, math-hard, bfcl and lm-eval/NAME."""
-    include_path: str | None = None
+    include_path: Annotated[str | None, spelled("include_path")] = None
     """A folder of your own YAML tasks for lm-eval."""
-    trust_remote_code: bool = False
+    trust_remote_code: Annotated[bool, spelled("trust_remote_code")] = False
     """Allow an lm-eval task that downloads code and runs it."""
-    confirm_run_unsafe_code: bool = False
+    confirm_run_unsafe_code: Annotated[bool, spelled("confirm_run_unsafe_code")] = False
     """Allow loading an lm-eval task that runs code outside the sandbox."""
 
 

@@ -1,5 +1,6 @@
 """`evalfleet tasks [WORD ...]`"""
 
+import difflib
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from cluster.terminal.flags import parse_flags
 from evalfleet.errors import BadInput
 from evalfleet.options import Settings
 from evalfleet.options.marks import Mark
+from evalfleet.options.values import spelled
 from evalfleet.system.paths import user_path
 from evalfleet.system.text import printable
 
@@ -20,7 +22,7 @@ class TasksOptions(Settings):
 
     words: Annotated[list[str], Mark.POSITIONAL] = []  # noqa: RUF012
     """List the tasks whose names hold all of these. Default: evalfleet's own, and lm-eval's in number."""
-    include_path: str | None = None
+    include_path: Annotated[str | None, spelled("include_path")] = None
     """A folder of your own YAML tasks for lm-eval."""
 
 
@@ -34,7 +36,10 @@ def main(argv: list[str]) -> int:
         if (all(word in _folded(row[0]) for word in words) if words else "/" not in row[0])
     ]
     if not found:
-        raise BadInput(f"No task has {' and '.join(map(repr, options.words))} in its name.")
+        names = {name.rpartition("/")[2]: name for name, *_ in reversed(listed)}
+        near = ", ".join(names[each] for each in difflib.get_close_matches("_".join(words), names))
+        hint = f" Did you mean {near}?" if near else ""
+        raise BadInput(f"No task has {' and '.join(map(repr, options.words))} in its name.{hint}")
     found.sort(key=lambda row: _rank(row[0], row[1], words))
     rows = [("name", "kind", "metrics"), *((name, kind, ", ".join(metrics)) for name, kind, metrics in found)]
     widths = [min(max(len(row[column]) for row in rows), _WIDEST_NAME) for column in (0, 1)]

@@ -35,7 +35,8 @@ def find_task(name: str | type) -> type[Task[Any]]:
         found = _import(registered[family[0]])._member(family[2])
     else:
         raise BadInput(
-            f"Unknown task {name!r}. Give one of {', '.join(sorted(registered))}, or module:Class."
+            f"Unknown task {name!r}. Give one of {', '.join(sorted(registered))}, or module:Class. "
+            f"If it is one of lm-eval's, write lm-eval/{name.rpartition('/')[2]}."
         )
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise BadInput(f"{name} is not a subclass of evalfleet.Task.")

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
 from evalfleet.calls.serving import check_address
 
@@ -19,6 +19,11 @@ class Settings(BaseModel):
         protected_namespaces=(),
         defer_build=True,
     )
+
+
+def spelled(*names: str) -> Any:
+    """Marks an option whose flag may have any of these names, with hyphens or underscores."""
+    return Field(validation_alias=AliasChoices(*names))
 
 
 def _check_is_no_path(name: str) -> str:

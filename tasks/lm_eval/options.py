@@ -1,17 +1,22 @@
 """lm-eval's flags, in its spelling and in ours."""
 
+import json
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, AliasChoices, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evalfleet import Options
 from evalfleet.options import Count
 from evalfleet.options.marks import Mark
+from evalfleet.options.values import spelled
 from evalfleet.system.paths import user_path
 
 
-def _spelled(*names: str) -> Any:
-    return Field(validation_alias=AliasChoices(*names))
+def _as_flags(given: Any) -> Any:
+    """From Python, lm-eval takes one string or a dict."""
+    if isinstance(given, dict):
+        return [json.dumps(given, default=str)]
+    return [given] if isinstance(given, str) else given
 
 
 Folder = Annotated[str, AfterValidator(lambda path: str(user_path(path).resolve()))]
@@ -21,28 +26,28 @@ _COMPARED_BY_EFFECT, _COMMAND_LINE_ONLY = Mark.OPERATIONAL, Mark.COMMAND_LINE_ON
 class LmEvalOptions(Options):
     """lm-eval"""
 
-    num_shots: Annotated[int | None, Field(ge=0, le=10_000), _spelled("num_shots", "num_fewshot")] = None
+    num_shots: Annotated[int | None, Field(ge=0, le=10_000), spelled("num_shots", "num_fewshot")] = None
     """Worked examples before each question. Default: the task's own."""
     limit: Annotated[float | None, Field(gt=0), _COMPARED_BY_EFFECT] = None
     """Score the first N questions of each subtask or, below 1, that share of them."""
-    chat: Annotated[bool, _spelled("chat", "apply_chat_template")] = False
-    fewshot_as_multiturn: Annotated[bool, _spelled("fewshot_as_multiturn")] = True
+    chat: Annotated[bool, spelled("chat", "apply_chat_template")] = False
+    fewshot_as_multiturn: Annotated[bool, spelled("fewshot_as_multiturn")] = True
     """With --chat, each shot is a turn of its own."""
-    system_instruction: Annotated[str | None, _spelled("system_instruction")] = None
+    system_instruction: Annotated[str | None, spelled("system_instruction")] = None
     """Goes before the task's description; with --chat, in the system message."""
-    gen_kwargs: Annotated[list[str], _spelled("gen_kwargs")] = []  # noqa: RUF012
+    gen_kwargs: Annotated[list[str], BeforeValidator(_as_flags), spelled("gen_kwargs")] = []  # noqa: RUF012
     """NAME=VALUE,... or a JSON object, over the task's `generation_kwargs`."""
     include_path: Annotated[
-        Folder | None, _spelled("include_path"), _COMPARED_BY_EFFECT, _COMMAND_LINE_ONLY
+        Folder | None, spelled("include_path"), _COMPARED_BY_EFFECT, _COMMAND_LINE_ONLY
     ] = None
     """A folder of your own YAML tasks, at the same path on every node."""
-    metadata: Annotated[list[str], _COMMAND_LINE_ONLY] = []  # noqa: RUF012
+    metadata: Annotated[list[str], BeforeValidator(_as_flags), _COMMAND_LINE_ONLY] = []  # noqa: RUF012
     """NAME=VALUE,... or a JSON object, for a task that makes its own data, such as RULER."""
     confirm_run_unsafe_code: Annotated[
-        bool, _spelled("confirm_run_unsafe_code"), Mark.OPERATIONAL, _COMMAND_LINE_ONLY
+        bool, spelled("confirm_run_unsafe_code"), Mark.OPERATIONAL, _COMMAND_LINE_ONLY
     ] = False
     """Allow a task that runs the model's code outside the sandbox, with all your rights."""
-    trust_remote_code: Annotated[bool, _spelled("trust_remote_code")] = False
+    trust_remote_code: Annotated[bool, spelled("trust_remote_code")] = False
     """Run the Python code that comes with the model, or that the task downloads."""
     max_tokens: Count | None = None  # type: ignore[assignment]
     """New tokens in one reply. Default: the task's own."""

@@ -103,8 +103,10 @@ class Suite(Task[LmEvalOptions]):
 
     async def solve(self, sample: Sample, context: Context) -> Solution:
         subtask = subtask_of(sample.id)
+        # WinoGrande asks once for each choice, after the question's own shots.
+        own = sample.id if len(sample.data["calls"]) > 1 else None
         return await answering.answer(
-            sample, context, self.options, subtask if subtask in self._sharing_shots else None
+            sample, context, self.options, subtask if subtask in self._sharing_shots else own
         )
 
     async def score(self, sample: Sample, solution: Solution, context: Context) -> Verdict:

@@ -10,7 +10,10 @@ from tasks.lm_eval.options import LmEvalOptions
 
 
 class LmEval(Task[LmEvalOptions]):
-    """Any task, group or tag of lm-evaluation-harness, as lm-eval/NAME, with its prompts and metrics."""
+    """Any task, group or tag of lm-evaluation-harness, as lm-eval/NAME, with its prompts and metrics.
+
+    `python -m tasks.lm_eval` takes them as `--tasks NAME,NAME`.
+    """
 
     name = "lm-eval"
     options_class = LmEvalOptions

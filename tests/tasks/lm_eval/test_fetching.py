@@ -56,7 +56,7 @@ def test_nltks_data_is_fetched_too_and_a_run_never_downloads_it(evalfleet, run, 
     folder = save_task(own_data, "wordy", questions(1), script, **WRITING | {"doc_to_text": "!utils.text"})
     assert "NLTK's words. Run `evalfleet fetch lm-eval/wordy`" in run("wordy", expect=2).err
     with hub_with(monkeypatch, own_data / "cache", {("lab/wordy", None, "test"): questions(1)}):
-        assert "nltk_data/corpora/words" in evalfleet("fetch", "lm-eval/wordy", "--include-path", folder).out
+        assert "nltk_data/corpora/words" in evalfleet("fetch", "lm-eval/wordy", "--include_path", folder).out
     run("wordy")
 
 
@@ -81,6 +81,6 @@ def test_a_metrics_script_is_fetched_and_then_runs_with_no_hub(evalfleet, run, o
     fetch = ("fetch", "lm-eval/halved", "--include-path", folder)
     assert "--trust-remote-code" in evalfleet(*fetch, expect=2).err
     with hub_with(monkeypatch, own_data / "cache", {("lab/halved", None, "test"): questions(1)}):
-        evalfleet(*fetch, "--trust-remote-code")
+        evalfleet(*fetch, "--trust_remote_code")
     run("halved", "--trust-remote-code")
     assert load_run(own_data / "run").summary["metrics"]["half"]["value"] == 0.5

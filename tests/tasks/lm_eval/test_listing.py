@@ -1,7 +1,7 @@
 import sys
 
 from tasks.lm_eval.task import member
-from tests.support.lm_eval_runs import SCRIPTED
+from tests.support.lm_eval_runs import SCRIPTED, WRITING, questions, save_task
 
 
 def test_without_lm_eval_its_extra_is_named_and_our_tasks_are_still_listed(evalfleet, monkeypatch):
@@ -16,3 +16,14 @@ def test_tasks_searches_ours_and_theirs(evalfleet):
     assert lines[1:3] == [["gsm8k", "generation", "accuracy"], ["lm-eval/gsm8k", "generation", "exact_match"]]
     assert evalfleet("tasks", "mmlu").out.splitlines()[1].split() == ["lm-eval/mmlu", "group", "acc"]
     assert "No task has 'zzzz'" in evalfleet("tasks", "zzzz", expect=2).err
+
+
+def test_a_misspelt_or_bare_name_gets_the_right_one(evalfleet):
+    assert "Did you mean lm-eval/hellaswag," in evalfleet("tasks", "helaswag", expect=2).err
+    assert "write lm-eval/mmlu." in evalfleet("run", "mmlu", expect=2).err
+
+
+def test_tasks_finds_a_users_own(evalfleet, tmp_path):
+    folder = save_task(tmp_path, "my_pets", questions(1), **WRITING)
+    for flag in ("--include-path", "--include_path"):
+        assert "lm-eval/my_pets" in evalfleet("tasks", "pets", flag, folder).out

@@ -5,6 +5,8 @@ import pytest
 from evalfleet import load_run
 from evalfleet.errors import Halt
 from tasks.lm_eval.__main__ import command_for
+from tasks.lm_eval.options import LmEvalOptions
+from tasks.lm_eval.task import member
 from tests.support.lm_eval_runs import (
     CHOICE,
     WRITING,
@@ -34,6 +36,23 @@ def test_a_group_is_one_run_that_records_its_sources(run, model, public_data, tm
     assert versions["dataset cais/mmlu"] == "unknown (a local copy)"
     assert len(model.asked) == 26, "one call for all of a question's choices"
     assert all(options["shots"].startswith("mmlu_") and options["trim"] for *_, options in model.asked)
+
+
+def test_choices_that_are_asked_apart_go_to_one_replica(run, model, public_data):
+    run("winogrande", "--num-shots", 2, "--limit", 2)
+    assert sorted(options["shots"] for *_, options in model.asked) == [f"winogrande/{at}" for at in "0011"]
+
+
+def test_show_compare_and_report_read_its_runs(evalfleet, run, public_data, tmp_path):
+    first, second = tmp_path / "run", tmp_path / "shots"
+    run("arc_easy", "--limit", 6)
+    run("arc_easy", "--limit", 6, "--num-shots", 1, "--output-dir", second)
+    wrong = next(row for row in load_run(first).samples.to_pylist() if not row["correct"])
+    assert f"(log-likelihood {wrong['loglikelihoods'][0]:.2f})" in evalfleet("show", first, "--wrong").out
+    compared = evalfleet("compare", first, second, "--metric", "acc_norm").out
+    assert "on 6 pairs" in compared and "acc_norm:" in compared and "num_shots" in compared
+    evalfleet("report", first, second, "-o", tmp_path / "report.html")
+    assert "acc_norm" in (tmp_path / "report.html").read_text()
 
 
 def test_sampled_shots_are_the_same_after_a_resume(run, model, own_data, monkeypatch):
@@ -69,6 +88,25 @@ def test_only_a_flag_that_is_given_overrides_the_task(run, model, own_data, flag
     run("echo", *flags)
     ((sampling,)) = [request.sampling for request in model.asked]
     assert (sampling.max_tokens, sampling.temperature, sampling.stop) == expected
+
+
+@pytest.mark.parametrize("given", [{"max_gen_toks": 9}, "max_gen_toks=9"])
+def test_from_python_gen_kwargs_is_a_dict_or_one_string(own_data, given):
+    folder = save_task(own_data, "echo", questions(1), **WRITING)
+    task = member("echo")(LmEvalOptions(include_path=str(folder), gen_kwargs=given))
+    task.load()
+    assert task.sampling().max_tokens == 9
+
+
+def test_metadata_reaches_a_task_that_makes_its_own_data(run, own_data):
+    script = (
+        "from datasets import Dataset\n"
+        "def make(size, pretrained, **_): return {'test': Dataset.from_list([{'text': pretrained}] * size)}"
+    )
+    config = WRITING | {"custom_dataset": "!utils.make", "test_split": "test"}
+    save_task(own_data, "made", script=script, task="made", **config)
+    run("made", "--metadata", "size=3")
+    assert load_run(own_data / "run").samples["input"].to_pylist() == ["scripted"] * 3
 
 
 def test_what_lm_eval_would_silently_ignore_is_noted(run, own_data):
