@@ -1,10 +1,15 @@
 """HumanEval and MBPP, replayed through a server and run in the sandbox."""
 
+import os
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from evalfleet import load_run
 from judge.sandbox import jails
+from tests.support import commands
+from tests.support.lm_eval_runs import Theirs, assert_same_results, by_lm_eval
 from tests.support.model_server import ModelServer
 
 
@@ -37,6 +42,23 @@ def replay(evalfleet, public_data, tmp_path):
     return command
 
 
+@pytest.fixture
+def compare_with_lm_eval(public_data, tmp_path, monkeypatch):
+    """lm-eval runs a stored run's replies itself, with no sandbox."""
+    if not (folder := os.environ.get("BENCHMARK_CODE_EVAL")):
+        pytest.skip("BENCHMARK_CODE_EVAL names no folder that holds code_eval: see docs/code.md")
+
+    def compare(name, limit):
+        replies = {row["prompt"]: row["response"] for row in load_run(tmp_path / "run").samples.to_pylist()}
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("HF_ALLOW_CODE_EVAL", "1")
+        model = Theirs(lambda prompt, _: replies[prompt])
+        theirs = by_lm_eval(name, public_data, model, limit=limit, confirm_run_unsafe_code=True)
+        assert_same_results(tmp_path / "run", theirs, name)
+
+    return compare
+
+
 def solution(problem, _):
     return problem.get("canonical_solution") or problem["code"]
 
@@ -66,6 +88,27 @@ def test_broken_copies_all_fail(replay, name):
     assert not [
         problem["task_id"] for problem, row in rows if row["correct"] and "return" in solution(problem, 0)
     ]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["humaneval", "mbpp"])
+def test_slightly_altered_solutions_get_lm_evals_verdicts(replay, compare_with_lm_eval, name):
+    _, rows = replay(name, lambda problem, _: solution(problem, 0).replace("0", "1", 1), "--limit", 40)
+    assert {row["correct"] for _, row in rows} == {True, False}
+    compare_with_lm_eval(name, 40)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.timeout(900)
+def test_a_real_models_programs_get_lm_evals_verdicts(
+    compare_with_lm_eval, ray_cluster, public_data, tmp_path
+):
+    flags = ["--model-path", "HuggingFaceTB/SmolLM2-135M-Instruct", "--max-tokens", 96, "--limit", 40]
+    flags += ["--engine", "transformers", "--output-dir", tmp_path / "run"]
+    command = commands.task_command("lm_eval", "--tasks", "humaneval", *flags)
+    commands.run(command, env=ray_cluster.env | {"EVALFLEET_DATA_DIR": str(public_data)}, timeout=800)
+    assert set(load_run(tmp_path / "run").samples["correct"].to_pylist()) == {True, False}
+    compare_with_lm_eval("humaneval", 40)
 
 
 def test_repeats_give_pass_at_k_and_each_failure_its_reason(replay):
@@ -106,6 +149,17 @@ def test_the_plus_variants_run_on_data_of_their_shape(
     (folder / "default").symlink_to(public_data / "hub" / stand_in)
     monkeypatch.setenv("EVALFLEET_DATA_DIR", str(tmp_path))
     assert [row["correct"] for _, row in replay(name, solution, "--limit", 2)[1]] == [True] * 2
+
+
+def test_an_infilling_variant_runs_the_reply_between_the_two_ends(run, model, own_data):
+    folder = own_data / "hub/loubnabnl/humaneval_infilling/HumanEval-SingleLineInfilling"
+    folder.mkdir(parents=True)
+    ends = {"prompt": "def f():\n", "suffix": "\n    return x\n", "entry_point": "f"}
+    rows = [ends | {"test": f"def check(f): assert f() == {value}"} for value in (1, 2)]
+    pq.write_table(pa.Table.from_pylist(rows), folder / "test.parquet")
+    model.reply = lambda *_: "    x = 1"
+    run("humaneval_single_line_infilling")
+    assert load_run(own_data / "run").samples.sort_by("sample_id")["correct"].to_pylist() == [True, False]
 
 
 def test_with_no_sandbox_nothing_is_generated(replay, monkeypatch):
