@@ -29,7 +29,8 @@ def metrics_of(spec: RunSpec) -> dict[str, Metric]:
     """A task's own takes the place of a built-in one of its name."""
     metrics = list(_BUILT_IN)
     if spec.repeats > 1:
-        for k in sorted({spec.repeats} | {2**power for power in range(spec.repeats.bit_length())}):
+        powers = {base**power for base in (2, 10) for power in range(spec.repeats.bit_length())}
+        for k in sorted(k for k in {spec.repeats, *powers} if k <= spec.repeats):
             metrics.append(Metric(f"pass@{k}", of="correct", formula=f"pass@{k}"))
         metrics.append(Metric("majority_vote", of="correct", formula="majority"))
     return {metric.name: metric for metric in metrics} | own_metrics(spec)

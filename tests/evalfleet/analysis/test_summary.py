@@ -116,6 +116,12 @@ def test_pass_at_k_leaves_out_questions_with_too_few_scored_answers(summary_of):
     assert metrics["majority_vote"]["value"] == pytest.approx(1 / 3)
 
 
+def test_twenty_repeats_give_the_pass_at_10_that_papers_cite(summary_of):
+    metrics = summary_of(repeated("A" + "B" * 19), repeats=20)["metrics"]
+    assert [name for name in metrics if "@" in name] == [f"pass@{k}" for k in (1, 2, 4, 8, 10, 16, 20)]
+    assert metrics["pass@10"]["value"] == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize("column", ["sample_id", "group"])
 def test_copies_do_not_narrow_the_interval(summary_of, column):
     rows = [answer(at, at % 2, repeat=at // 40) | {column: str(at % 40)} for at in range(320)]
