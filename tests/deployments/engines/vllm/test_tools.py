@@ -10,7 +10,7 @@ from deployments.engines.codec import Codec
 from deployments.engines.vllm.tools import PARSER_MARKS, ToolParsers, check_parser_name
 from evalfleet.errors import BadInput
 from evalfleet.models import Request, Sampling
-from tests.support.tiny_models import TEMPLATE, byte_tokenizer, on_cluster
+from tests.support.tiny_models import SMOL, TEMPLATE, byte_tokenizer, on_cluster, running
 
 pytestmark = [
     pytest.mark.slow,
@@ -81,6 +81,23 @@ def test_calls_have_ids_of_their_own_and_one_that_is_only_thought_of_is_none():
     twice = generation(f"Both.{call}\n{call}", tool_call_parser="hermes")
     assert (twice.text, len({each["id"] for each in twice.tool_calls})) == ("Both.", 2)
     assert not generation(f"<think>{call}", ["<tool_call>"], special).tool_calls
+
+
+@pytest.mark.exhaustive
+async def test_a_running_engine_gives_the_call_that_its_model_writes(tmp_path):
+    """No small model calls tools, so a schema has it write a call in the form of xLAM's, which is JSON."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.chat_template = "{{ tools | tojson }}" + tokenizer.chat_template
+    tokenizer.save_pretrained(tmp_path)
+    chat, schema = [{"role": "user", "content": "Rain?"}], {"const": [json.loads(CALL)]}
+    options = {"dtype": "float32", "tool_call_parser": "xlam", "engine_arg": [f"tokenizer={tmp_path}"]}
+    async with running(SMOL, engine="vllm", **options) as engine:
+        called = await engine.generate(
+            Request(chat, Sampling(max_tokens=80), json_schema=schema, tools=TOOLS)
+        )
+    assert calls(called) == [("weather", {"city": "Oslo", "days": 2})]
 
 
 def test_every_parser_that_can_be_chosen_exists():
