@@ -15,7 +15,7 @@ demo: $(VENV)/installed-cpu
 	$(BIN)/evalfleet table results/demo-sweep
 
 test-quick: setup
-	$(BIN)/python -m pytest --quick -m "not slow and not exhaustive"
+	$(BIN)/python -m pytest --quick
 
 test: setup
 	$(BIN)/python -m pytest -m "not slow and not exhaustive"

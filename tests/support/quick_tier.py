@@ -31,6 +31,8 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_heavy(item):
     """By its own text, and that of the fixtures and helpers in its file that it names."""
+    if item.get_closest_marker("slow") or item.get_closest_marker("exhaustive"):
+        return True
     helpers = [
         getattr(item.module, name, None) for name in (*item.fixturenames, *item.function.__code__.co_names)
     ]
