@@ -77,6 +77,12 @@ class Sampling:
         }
 
 
+def template_args(sampling: Sampling) -> dict[str, Any]:
+    """What a chat template is given."""
+    effort = {"reasoning_effort": sampling.reasoning_effort} if sampling.reasoning_effort else {}
+    return {**effort, **(sampling.chat_template_kwargs or {})}
+
+
 @dataclass(slots=True)
 class Request:
     prompt: Prompt

@@ -10,7 +10,7 @@ from deployments.engines import chat
 from evalfleet.data.weights import overflow_message
 from evalfleet.errors import BadInput, ContextOverflow, ModelError
 from evalfleet.likelihood import LikelihoodRequest, Window, continuation_windows, fitted, rolling_windows
-from evalfleet.models import Generation, Request, Sampling, ToolCall
+from evalfleet.models import Generation, Request, ToolCall, template_args
 from evalfleet.system.text import cut_at_stop, opens_thinking, split_thinking
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ CallFinder = Callable[[str], tuple[str, list[ToolCall]]]
 
 _LEAD_IN_TOKENS = 6
 _TAIL_CHARACTERS = 200
+_THINKING_FIELDS = ("thinking", "reasoning_content")
 # As in lm-evaluation-harness, for a model that names no context.
 _DEFAULT_WINDOW = 2048
 # One thread, so that requests reach the engine in the order in which they came.
@@ -52,6 +53,7 @@ class Codec:
         self._hidden = {
             number: text for text, number in self._special.items() if split_thinking(text) == ("", text)
         }
+        self._layout = _declared_layout(tokenizer)
         self._bos = tokenizer.bos_token_id
         self._starts_with_bos = tokenizer.encode("a")[:1] == [self._bos]
         self._first = tokenizer.eos_token_id if self._bos is None else self._bos
@@ -140,16 +142,18 @@ class Codec:
         whole = self._text(prompt, reply)
         text = cut_at_stop(whole, request.sampling.stop)
         stop = next((stop for stop in request.sampling.stop if whole.startswith(stop, len(text))), None)
-        thinking = ""
+        thinking, cut_off = "", not stop and prompt.stop_tokens.isdisjoint(reply[-1:])
         if not (isinstance(request.prompt, str) or constrained):
-            thinking, text = split_thinking(text, opened=prompt.inside_thinking)
+            thinking, text = split_thinking(text, opened=prompt.inside_thinking, cut_off=cut_off)
+            if self._layout and not (thinking or find_calls or request.continues):
+                thinking, text = self._split_as_declared(prompt, text)
         text, calls = find_calls(text) if find_calls else (text, [])
         # Only now, because channels and calls are marked with them.
         for number in self._hidden.keys() & reply:
             text, thinking = (each.replace(self._hidden[number], "") for each in (text, thinking))
         return Generation(
             text=text,
-            finish_reason="stop" if stop or not prompt.stop_tokens.isdisjoint(reply[-1:]) else "length",
+            finish_reason="length" if cut_off else "stop",
             prompt_tokens=len(prompt.tokens),
             completion_tokens=len(reply),
             thinking=thinking,
@@ -157,6 +161,11 @@ class Codec:
             stop_string=stop,
             cut_tokens=prompt.cut_tokens,
         )
+
+    def _split_as_declared(self, prompt: Encoded, text: str) -> tuple[str, str]:
+        parts = self.tokenizer.parse_response(text, self._layout, prefix=prompt.tokens)
+        thinking = "".join(part for name in _THINKING_FIELDS for part in parts.get(name) or ())
+        return (thinking, "".join(parts.get("content") or ())) if thinking else ("", text)
 
     def _tokens_of(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
@@ -187,6 +196,12 @@ class Codec:
         return str(self.tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
 
-def template_args(sampling: Sampling) -> dict[str, Any]:
-    effort = {"reasoning_effort": sampling.reasoning_effort} if sampling.reasoning_effort else {}
-    return {**effort, **(sampling.chat_template_kwargs or {})}
+def _declared_layout(tokenizer: Any) -> dict[str, Any] | None:
+    """Newer checkpoints say how they mark thinking. No part is required, since a reply may be cut off."""
+    declared = getattr(tokenizer, "response_template", None) or {}
+    fields = {
+        name: field | {"optional": True}
+        for name, field in declared.get("fields", {}).items()
+        if name in (*_THINKING_FIELDS, "content")
+    }
+    return declared | {"fields": fields} if fields.keys() & _THINKING_FIELDS else None

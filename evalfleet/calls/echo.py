@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from evalfleet.calls.access import Access
@@ -68,7 +68,7 @@ class Echo:
 
     async def _windows(self, request: LikelihoodRequest) -> list[Window]:
         context, is_raw = request.context or "", isinstance(request.context, str)
-        text = context if isinstance(context, str) else await self._render(context, request)
+        text = context if isinstance(context, str) else await self.render(context, request.template_args)
         wanted = [text.rstrip(), *(text + each for each in request.continuations)]
         found = await _all(self._tokenize(prompt=each, add_special_tokens=is_raw) for each in wanted)
         tokens, limit = [each for each, _ in found], found[0][1]
@@ -78,13 +78,13 @@ class Echo:
         windows = continuation_windows(text, request.continuations, lambda _: tokens)
         return [fitted(window, limit, trim=request.trim) for window in windows]
 
-    async def _render(self, messages: list[Message], request: LikelihoodRequest) -> str:
+    async def render(self, messages: list[Message], template_args: Mapping[str, Any]) -> str:
         continues = messages[-1]["role"] == "assistant"
         tokens, _ = await self._tokenize(
             messages=messages,
             add_generation_prompt=not continues,
             continue_final_message=continues,
-            chat_template_kwargs=dict(request.template_args),
+            chat_template_kwargs=dict(template_args),
         )
         return str((await self._beside_v1("detokenize", {"tokens": tokens}, "prompt"))[0])
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -21,7 +21,8 @@ from evalfleet.calls.wire.quirks import OLLAMA, heed_quirks
 from evalfleet.calls.wire.replies import MALFORMED, generation_in
 from evalfleet.errors import BadInput, Halt, ModelError, TransientError, describe
 from evalfleet.likelihood import Likelihood, LikelihoodOptions, LikelihoodRequest
-from evalfleet.models import Generation, Prompt, Request
+from evalfleet.models import Generation, Prompt, Request, template_args
+from evalfleet.system.text import opens_thinking
 
 _MOST_CORRECTIONS = 10
 _HEAD_START_S = 1.0
@@ -67,7 +68,8 @@ class ServerModel:
         self._echo = Echo(self._name, self._access, self.call)
         self._ollama = Ollama(self._name, self._access, self.call)
         self._pulse = Pulse()
-        self._has_served = False
+        self._has_served = self._template_is_read = False
+        self._reading_template = asyncio.Lock()
         self._recovery: asyncio.Task[list[str]] | None = None
         self._may_send = asyncio.Event()
         self._may_send.set()
@@ -177,6 +179,8 @@ class ServerModel:
             generation = heed_quirks(body, generation_in(reply, body, self._access))
             if reply.get("system_fingerprint") == OLLAMA:
                 await self._ollama.check(body, generation)
+            elif generation.finish_reason == "length" and not generation.thinking:
+                await self._read_template(request)
             return self._dialect.complete(request, body, generation)
         except Rejected as complaint:
             is_news = self._dialect.body(request) == body
@@ -189,6 +193,17 @@ class ServerModel:
                 alone.cancel()
                 self._may_send.set()
         return await self._attempt(request, corrections + 1)
+
+    async def _read_template(self, request: Request) -> None:
+        """If every reply is cut off, only the template shows that they were thinking. vLLM renders it."""
+        if isinstance(request.prompt, str) or request.continues:
+            return
+        async with self._reading_template:
+            if self._dialect.always_thinks is None and not self._template_is_read:
+                with suppress(BadInput, Halt, ModelError):
+                    prompt = await self._echo.render(request.prompt, template_args(request.sampling))
+                    self._dialect.always_thinks = opens_thinking(prompt)
+                self._template_is_read = True
 
     async def _recovered(self) -> list[str]:
         """One poll serves every waiting call, and a server's restart uses up none of their attempts."""

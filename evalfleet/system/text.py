@@ -23,20 +23,21 @@ _OPENING = re.compile("|".join(_THINKING), re.IGNORECASE)
 _CLOSING = re.compile("|".join(_THINKING.values()), re.IGNORECASE)
 # Granite uses plain words, which count only at the very start.
 _SPELLED_OUT = re.compile(
-    r"\s*+Here(?: is|'s) my thought process:(.*?)Here(?: is|'s) my response:\s*+(.*)", re.DOTALL
+    r"\s*+Here(?: is|'s) my thought process:(.*?)(?:Here(?: is|'s) my response:\s*+(.*)|\Z)", re.DOTALL
 )
 _AROUND_THE_ANSWER = re.compile(r"<\|(?:open|close)\|>(?:response|message)<\|sep\|>")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def split_thinking(text: str, *, opened: bool = False) -> tuple[str, str]:
+def split_thinking(text: str, *, opened: bool = False, cut_off: bool = False) -> tuple[str, str]:
     """Returns (thinking, answer).
 
     A chat template may write the opening tag itself (`opened`), so a closing tag alone ends a block.
     A block that is never closed was cut off, and holds no answer.
     """
-    if spelled_out := _SPELLED_OUT.match(text):
-        return spelled_out[1].strip(), spelled_out[2]
+    # Other models may begin a whole answer with the same words.
+    if (spelled_out := _SPELLED_OUT.match(text)) and (cut_off or spelled_out[2] is not None):
+        return spelled_out[1].strip(), spelled_out[2] or ""
     closings = list(_CLOSING.finditer(text))
     if closings:
         thinking, answer = text[: closings[-1].start()], text[closings[-1].end() :].lstrip()

@@ -15,9 +15,11 @@ def repeats_itself(before, token):
 class EchoServer(ModelServer):
     """`logprob(tokens before, token)` is the model. A token of -0.5 or more is the greedy one."""
 
-    def __init__(self, logprob=repeats_itself, *, context=10_000, tokenizes=True):
+    def __init__(self, logprob=repeats_itself, *, context=10_000, tokenizes=True, opening="|"):
+        """`opening` is what its chat template writes before a reply."""
         super().__init__(self._echo)
         self._logprob, self._context, self._tokenizes = logprob, context, tokenizes
+        self._opening, self.chats = opening, []
 
     def further_routes(self):
         routes = [web.post("/tokenize", self._tokenize), web.post("/detokenize", self._detokenize)]
@@ -36,8 +38,9 @@ class EchoServer(ModelServer):
     async def _tokenize(self, request):
         body = await request.json()
         if "messages" in body:
+            self.chats.append(body)
             turns = "|".join(message["content"] for message in body["messages"])
-            tokens = [START, *map(ord, turns + "|" * body["add_generation_prompt"])]
+            tokens = [START, *map(ord, turns + self._opening * body["add_generation_prompt"])]
         else:
             tokens = [START] * body.get("add_special_tokens", True) + [*map(ord, body["prompt"])]
         return web.json_response({"tokens": tokens, "max_model_len": self._context})

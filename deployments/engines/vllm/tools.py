@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from deployments.engines.chat import template_of
-from deployments.engines.codec import Codec, Encoded, template_args
+from deployments.engines.codec import Codec, Encoded
 from evalfleet.calls.serving import OnCluster
 from evalfleet.errors import BadInput, describe
-from evalfleet.models import FunctionCall, ToolCall
+from evalfleet.models import FunctionCall, ToolCall, template_args
 
 # A chat template shows how the model writes a call, under any name that a fine-tuned copy goes by.
 # The first parser whose marks are all in the template is chosen.

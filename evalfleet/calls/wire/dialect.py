@@ -64,7 +64,8 @@ class Dialect:
         self.refused: set[str] = set()
         self.is_slow = False
         """Once a call has timed out, short replies are streamed too."""
-        self._always_thinks: bool | None = None
+        self.always_thinks: bool | None = None
+        """Whether replies begin inside a thinking block. None until that is known."""
         for pattern, names in _REFUSED_BY_NAME.items():
             if hosted and re.fullmatch(pattern, model.rpartition("/")[2]):
                 self.refused |= names
@@ -143,8 +144,8 @@ class Dialect:
                 generation = replace(generation, text=text, finish_reason="stop", stop_string=stop)
         if "messages" in sent and not (self._hosted or request.json_schema or request.continues):
             if generation.finish_reason == "stop":
-                self._always_thinks = self._always_thinks is not False and bool(generation.thinking)
-            elif generation.finish_reason == "length" and self._always_thinks and not generation.thinking:
+                self.always_thinks = self.always_thinks is not False and bool(generation.thinking)
+            elif generation.finish_reason == "length" and self.always_thinks and not generation.thinking:
                 # The template opened the block, and the reply never came to the tag that would show it.
                 generation = replace(generation, text="", thinking=generation.text)
         if "system" in self.refused:

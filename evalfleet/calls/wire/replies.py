@@ -70,7 +70,7 @@ def _answer(choice: dict[str, Any], sent: Body) -> Generation:
         generation.text = text_in(choice["text"])
         return generation
     message = choice["message"]
-    thinking, generation.text = split_thinking(text_in(message.get("content")))
+    thinking, generation.text = split_thinking(text_in(message.get("content")), cut_off=ending in _CUT_OFF)
     generation.thinking = str(message.get("reasoning") or message.get("reasoning_content") or thinking)
     generation.tool_calls = [_tool_call(*call) for call in enumerate(message.get("tool_calls") or ())]
     if message.get("refusal"):

@@ -88,6 +88,7 @@ def test_the_reply_counts_against_the_context():
         ("<think>\n", "3?</think>4</s>", ("3?", "4", "stop")),
         ("<think>\n", "3? or", ("3? or", "", "length")),
         ("", "4<s></s>more", ("", "4", "stop")),
+        ("", "Here is my thought process: 3?", ("3?", "", "length")),
     ],
 )
 def test_thinking_is_kept_apart_even_where_its_tags_are_special_tokens(opening, reply, expected):
@@ -113,6 +114,27 @@ def test_channels_of_special_tokens_are_kept_apart(opening, closing):
     whole = received([USER], f"{opening}Is it 3?{closing}4</s>", tokenizer=tokenizer)
     cut_off = received([USER], f"{opening}Is it 3?", tokenizer=tokenizer)
     assert [(each.thinking, each.text) for each in (whole, cut_off)] == [("Is it 3?", "4"), ("Is it 3?", "")]
+
+
+@pytest.mark.parametrize(
+    ("opening", "reply", "expected"),
+    [
+        ("", "@hm 3?@end 4</s>", ("3?", "4")),
+        ("@hm", "3?@end 4 @call {</s>", ("3?", "4 @call {")),
+        ("@hm", "3? or", ("3? or", "")),
+        ("", " 4</s>", ("", " 4")),
+    ],
+)
+def test_thinking_is_kept_apart_as_the_checkpoint_declares_it(opening, reply, expected):
+    tokenizer = byte_tokenizer(TEMPLATE + opening)
+    fields = {
+        "thinking": {"open": "@hm", "close": "@end"},
+        "tool_calls": {"open": "@call", "content": "json"},
+        "content": {"optional": False},
+    }
+    tokenizer.response_template = {"start_anchor": "[assistant]", "fields": fields}
+    generation = received([USER], reply, tokenizer=tokenizer)
+    assert (generation.thinking, generation.text) == expected
 
 
 def test_raw_and_constrained_replies_keep_their_tags():

@@ -8,6 +8,8 @@ from evalfleet import Request, Sampling
 from evalfleet.calls.server import ServerConnector
 from evalfleet.calls.serving import OnServer
 from evalfleet.errors import BadInput, Halt, ModelError
+from tests.support.api_calls import server_model
+from tests.support.echo_server import EchoServer
 from tests.support.model_server import ModelServer
 
 RAW = Request("Question: ?\nAnswer:", Sampling())
@@ -93,3 +95,24 @@ async def test_a_server_that_stays_away_halts_the_run():
         server.stop()
         with pytest.raises(Halt, match="--wait-timeout"):
             await model.generate(RAW)
+
+
+@pytest.mark.parametrize(
+    ("ending", "tokenizes", "expected"),
+    [("<think>", True, ("5, or", "")), ("", True, ("", "5, or")), ("<think>", False, ("", "5, or"))],
+)
+async def test_the_template_shows_that_the_very_first_reply_was_cut_off_while_thinking(
+    ending, tokenizes, expected
+):
+    with EchoServer(tokenizes=tokenizes, opening=ending) as server:
+        server.answer = lambda _: completion(message={"content": "5, or"}, finish_reason="length")
+        async with server_model(server.url) as model:
+            generations = await asyncio.gather(model.generate(CHAT), model.generate(CHAT))
+    assert [(each.thinking, each.text) for each in generations] == [expected] * 2
+
+
+async def test_thinking_that_is_announced_in_words_and_cut_off_is_no_answer():
+    cut_off = completion(message={"content": "Here is my thought process: 5"}, finish_reason="length")
+    async with model_behind(cut_off) as (model, _):
+        generation = await model.generate(CHAT)
+    assert (generation.thinking, generation.text) == ("5", "")

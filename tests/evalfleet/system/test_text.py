@@ -34,3 +34,10 @@ def test_thinking_that_is_announced_in_words():
 
     assert split_thinking(reply) == ("3?", "4")
     assert split_thinking(f"Well. {reply}") == ("", f"Well. {reply}")
+
+
+def test_announced_thinking_holds_no_answer_only_if_it_was_cut_off():
+    reply = "Here is my thought process: so 3"
+
+    assert split_thinking(reply, cut_off=True) == ("so 3", "")
+    assert split_thinking(reply) == ("", reply)
