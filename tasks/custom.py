@@ -19,7 +19,7 @@ from evalfleet.data.files.values import as_text
 from evalfleet.data.hub import read_hub_rows
 from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
-from evalfleet.models import Prompt
+from evalfleet.models import Prompt, Request, template_args
 from evalfleet.options import InnerName, Name, Options
 from evalfleet.options.marks import Mark
 from evalfleet.system.letters import lettered, option_letters
@@ -236,10 +236,13 @@ class ByLikelihood(Custom):
         return choices, references
 
     async def solve(self, sample: Sample, context: Context) -> Solution:
-        prompt, letters = self.prompt(sample), option_letters(len(sample.choices))
+        prompt = Request(self.prompt(sample), context.sampling).prompt
+        letters = option_letters(len(sample.choices))
         endings = letters if "choices" in map(fold, placeholders(self.wording)) else sample.choices
         space = " " if isinstance(prompt, str) and not prompt[-1:].isspace() else ""
-        found = await context.model.loglikelihood(prompt, [space + ending for ending in endings])
+        found = await context.model.loglikelihood(
+            prompt, [space + ending for ending in endings], template_args=template_args(context.sampling)
+        )
         values = [each.logprob for each in found]
         # Longer choices are less likely for their length alone.
         per_character = [value / len(ending) for value, ending in zip(values, endings, strict=True)]

@@ -16,12 +16,13 @@ from cluster.run import fingerprint, roles
 from cluster.run.grading import choose_grading
 from evalfleet import __version__
 from evalfleet.calls.prices import price_of
-from evalfleet.calls.serving import ModelChoice, OnApi, OnServer
+from evalfleet.calls.serving import ModelChoice, OnApi, OnCluster, OnServer
 from evalfleet.data.hub import noting_revisions
 from evalfleet.errors import BadInput
 from evalfleet.metrics import Metric
 from evalfleet.models import Request
 from evalfleet.options import Options, RunOptions
+from evalfleet.options.marks import later_value
 from evalfleet.options.sampling import with_flags
 from evalfleet.store.folder import Folder
 from evalfleet.store.resuming import edited
@@ -117,7 +118,9 @@ def _plan(
     models = {name: role.identity for name, role in resolved.items()}
     repeats = options.repeats if isinstance(options, Options) else 1
     # Making a request refuses flags that the prompts cannot take.
-    sampling = Request(task.prompt(samples[0]), with_flags(task.sampling(), options)).sampling.settings()
+    request = Request(task.prompt(samples[0]), with_flags(task.sampling(), options))
+    _check_flags_can_hold(task, request, {name: role.choice for name, role in resolved.items()})
+    sampling = request.sampling.settings()
     generation_settings = {
         "task": task.name,
         "task_version": task.version,
@@ -203,6 +206,24 @@ def check_gradable(task: Task[Any], grading: Grading, samples: Sequence[Sample],
             f"{len(problems)} of {len(samples)} samples cannot be graded, and are left out of the score. "
             + problems[0]
         )
+
+
+def _check_flags_can_hold(task: Task[Any], request: Request, choices: dict[str, ModelChoice]) -> None:
+    """What would be dropped, or refused only once the weights have loaded."""
+    model, sampling = choices.get("model"), request.sampling
+    if sampling.extra_body and (isinstance(model, OnCluster) or task._needs_likelihoods()):
+        raise BadInput("--extra-body is for replies that a server or an API writes. Leave it out.")
+    # A hosted API gets a raw prompt as a chat.
+    if sampling.reasoning_effort and isinstance(request.prompt, str) and not isinstance(model, OnApi):
+        raise BadInput("--reasoning-effort needs a chat, and this task sends raw prompts. Add --chat.")
+    if not any(isinstance(choice, OnCluster) for choice in choices.values()):
+        if later_value(task.options, "deterministic"):
+            raise BadInput(
+                "--deterministic is for models that evalfleet serves. "
+                "Leave it out, and start your vLLM server with VLLM_BATCH_INVARIANT=1."
+            )
+        if later_value(task.options, "tool_call_parser"):
+            raise BadInput("--tool-call-parser is for models that evalfleet serves. Give it to your server.")
 
 
 def _check_budget_can_hold(options: RunOptions, choices: list[ModelChoice], is_cell: bool) -> None:

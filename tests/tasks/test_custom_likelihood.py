@@ -12,7 +12,13 @@ ROWS = [
 
 
 @pytest.fixture
-def run(evalfleet, tmp_path):
+def server():
+    with EchoServer() as server:
+        yield server
+
+
+@pytest.fixture
+def run(evalfleet, server, tmp_path):
     def run(*flags, rows=ROWS, expect=0):
         flags = [
             "--local-data-path",
@@ -21,9 +27,8 @@ def run(evalfleet, tmp_path):
             tmp_path / "run",
             *flags,
         ]
-        with EchoServer() as server:
-            command = ["run", "custom", "--scoring", "likelihood", "--base-url", server.url, *flags]
-            return evalfleet(*command, expect=expect)
+        command = ["run", "custom", "--scoring", "likelihood", "--base-url", server.url, *flags]
+        return evalfleet(*command, expect=expect)
 
     return run
 
@@ -50,12 +55,22 @@ def test_a_prompt_that_lists_the_choices_is_continued_by_their_letters(run, tmp_
     assert load_run(tmp_path / "run")[1]["loglikelihoods"].to_pylist() == [[-4, -4]]
 
 
+def test_the_flags_of_a_chat_reach_its_template(run, server):
+    flags = ["--system-prompt", "Be brief.", "--reasoning-effort", "low", "--chat-template-arg", "style=dry"]
+    run("--chat", *flags, rows=ROWS[:1])
+
+    (chat,) = server.chats
+    assert chat["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert chat["chat_template_kwargs"] == {"reasoning_effort": "low", "style": "dry"}
+
+
 @pytest.mark.parametrize(
     ("row", "flags", "cause"),
     [
         ({"question": "q", "answer": "4"}, [], "needs questions with choices"),
         (ROWS[0] | {"answer": "A, B"}, [], "several right choices"),
         (ROWS[0], ["--grader", "llm"], "no other --grader"),
+        (ROWS[0], ["--extra-body", '{"best_of": 2}'], "--extra-body is for replies"),
     ],
 )
 def test_what_likelihoods_cannot_score_is_refused(run, row, flags, cause):

@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.model_server import ModelServer, add_up, question_in, write_sums
+from tests.support.simulated_engine import simulated_model
 
 
 @pytest.fixture
@@ -51,3 +52,23 @@ def test_an_absurd_count_loses_no_row(gsm8k, server, tmp_path):
     server.answer = lambda body: web.json_response(absurd) if "is 1 " in question_in(body) else add_up(body)
     assert "Accuracy: 0.750" in gsm8k().out
     assert sorted(pd.read_parquet(tmp_path / "run/samples").prompt_tokens) == [0, 5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    "flags", [["--deterministic"], ["--tool-call-parser", "hermes"], ["--reasoning-effort", "low"]]
+)
+def test_a_flag_that_a_server_cannot_honour_is_refused_by_a_dry_run(gsm8k, flags):
+    assert gsm8k(*flags, "--dry-run", expect=2).err.startswith(f"error: {flags[0]} ")
+
+
+@pytest.mark.parametrize("flags", [["--extra-body", '{"best_of": 2}'], ["--reasoning-effort", "low"]])
+def test_a_flag_that_an_engine_cannot_honour_is_refused_before_it_loads(evalfleet, tmp_path, flags):
+    command = ["run", "gsm8k", "--sample", "--model-path", simulated_model(tmp_path / "model"), "--dry-run"]
+    evalfleet(*command)
+    assert evalfleet(*command, *flags, expect=2).err.startswith(f"error: {flags[0]} ")
+
+
+def test_a_hosted_api_takes_an_effort_with_a_raw_prompt(gsm8k):
+    assert (
+        "Question: " in gsm8k("--rpm", 60, "--model-path", "m", "--reasoning-effort", "low", "--dry-run").out
+    )
