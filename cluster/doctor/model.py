@@ -77,16 +77,18 @@ def of_model(
 
 
 def _fit_on_gpus(choice: OnCluster, weights: float, per_card: float) -> Finding:
-    detail = f"{weights:.1f} GiB of weights, in {per_card * choice.tensor_parallel_size:.1f} GiB"
-    # A tenth more is about the least that leaves a KV cache any room.
+    room = per_card * choice.tensor_parallel_size
+    detail = f"{weights:.1f} GiB of weights, in {room:.1f} GiB"
+    # A tenth more leaves the KV cache room for a few long prompts.
     cards = 2 ** max(0, math.ceil(math.log2(1.1 * weights / per_card)))
-    if 1.1 * weights <= per_card * choice.tensor_parallel_size:
+    if 1.1 * weights <= room:
         return Finding("memory", "ok", detail)
     if {"quantization", "cpu_offload_gb"} & {*choice.engine_args}:
         return Finding("memory", "note", f"{detail}, before what --engine-arg saves.")
-    return Finding(
-        "memory", "FAIL", f"{detail}. Give --tensor-parallel-size {cards}, or use a quantized model."
-    )
+    cure = f"Give --tensor-parallel-size {cards}, or use a quantized model."
+    if weights < room:
+        return Finding("memory", "note", f"{detail}, which leaves little for the context. {cure}")
+    return Finding("memory", "FAIL", f"{detail}. {cure}")
 
 
 def _weights_gib(choice: OnCluster, identity: Mapping[str, str], *, on_gpus: bool) -> float | None:

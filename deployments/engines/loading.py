@@ -33,7 +33,7 @@ _CURES = {
     r"less than desired \w+ memory": "Lower --gpu-memory-utilization, or free the device.",
     r"No available memory for the cache": f"Raise --gpu-memory-utilization. {_MEMORY_CURE}",
     r"out of memory|MemoryError|allocate memory|less than requested memory": _MEMORY_CURE,
-    r"gated repo|\b40[13] (Client|Forbidden)": "Accept the model's terms, and set HF_TOKEN on every node.",
+    r"gated repo|\b40[13] (Client|Forbidden)": "Accept the model's terms, and set HF_TOKEN.",
     r"No space left": "Free some disk, or point HF_HOME at a larger one.",
     r"[Ss]afetensor|model weights": "Save or download the model again, with its weights as safetensors.",
     r"divisible by tensor|World size|world_size": "Change --tensor-parallel-size.",

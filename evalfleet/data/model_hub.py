@@ -51,7 +51,7 @@ def _explain_hub_error(choice: OnCluster, error: BaseException) -> str:
     if isinstance(error, errors.LocalEntryNotFoundError):
         error = error.__cause__ or error
     name, status = choice.name, getattr(getattr(error, "response", None), "status_code", None)
-    log_in = "set HF_TOKEN on every node (or run `hf auth login`)"
+    log_in = "set HF_TOKEN (or run `hf auth login`)"
     if isinstance(error, errors.HFValidationError):
         return f"{name} is neither a folder nor a hub name such as ORGANISATION/MODEL. Check --model-path."
     if isinstance(error, errors.GatedRepoError):

@@ -32,7 +32,9 @@ _WRITES_NO_TEXT = re.compile(
 _PARALLELISM = {
     "tensor_parallel_size": "--tensor-parallel-size",
     "pipeline_parallel_size": "--tensor-parallel-size",
+    "prefill_context_parallel_size": "--tensor-parallel-size",
     "data_parallel_size": "--replicas",
+    "nnodes": "--replicas",
 }
 _CONTEXT_KEYS = (
     "max_position_embeddings",

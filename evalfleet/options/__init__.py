@@ -42,9 +42,9 @@ class EngineOptions(Settings):
     gpus_per_replica: Annotated[float | None, Field(gt=0, le=1), _OPERATIONAL] = None
     """A fraction of a GPU, so that small models share a card."""
     gpu_memory_utilization: Annotated[float | None, Field(gt=0, le=1), _OPERATIONAL] = None
-    """The share of a card's memory that a replica takes. Default: 0.9 of its share of the card."""
+    """The share of a card's memory that a replica takes. Default: nearly all of its share of the card."""
     max_model_len: Annotated[Count | None, _OPERATIONAL] = None
-    """Context length in tokens. Default: the model's own."""
+    """Context length in tokens. Default: the model's own, or on vLLM the longest that fits."""
     dtype: Annotated[Literal["auto", "float32", "float16", "bfloat16"], _OPERATIONAL] = "auto"
     """Precision of the weights."""
     trust_remote_code: Annotated[bool, _OPERATIONAL, Mark.COMMAND_LINE_ONLY] = False

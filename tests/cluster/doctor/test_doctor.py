@@ -63,6 +63,11 @@ def test_a_70b_model_is_told_how_many_gpus_it_needs(examine, monkeypatch, tmp_pa
     assert "--tensor-parallel-size 4" in found["memory"]
 
 
+def test_a_model_that_only_just_fits_is_no_failure(examine, monkeypatch, tmp_path):
+    found = examine("--model-path", model_of(tmp_path / "34b", 68, monkeypatch))
+    assert found["memory"].startswith("note 68.0 GiB of weights, in 72.0 GiB, which leaves little")
+
+
 def test_an_old_driver_is_named(examine):
     found = examine(driver="535.104.05", torch="print('13.0'); raise RuntimeError('too old')", expect=2)
     assert "needs driver 580 or later, not 535.104.05" in found["CUDA on box"]
@@ -126,6 +131,7 @@ def test_the_trials_flags_exist_and_one_failure_does_not_end_the_others(monkeypa
 
 
 @pytest.mark.exhaustive
+@pytest.mark.timeout(1800)
 def test_the_trials_that_need_no_gpu_pass_on_a_real_model():
     found = list(trials.trials("HuggingFaceTB/SmolLM2-135M-Instruct", gpus=0))
     assert [each.state for each in found] == ["ok"] * 2 + ["note"] * 7, found

@@ -234,11 +234,14 @@ def test_a_run_is_refused_if_most_prompts_cannot_fit(with_tokenizer):
         check_context(on_cluster(with_tokenizer), {}, 20)
 
 
-@pytest.mark.parametrize("kind", ["pipeline", "data", "tensor"])
-def test_parallelism_that_a_replica_has_no_gpus_for_is_refused(folder, kind):
-    assert identify(on_cluster(folder, engine_arg=[f"{kind}_parallel_size=1"]))
+@pytest.mark.parametrize(
+    "name",
+    ["nnodes", *(f"{kind}_parallel_size" for kind in ("pipeline", "data", "tensor", "prefill_context"))],
+)
+def test_parallelism_that_a_replica_has_no_gpus_for_is_refused(folder, name):
+    assert identify(on_cluster(folder, engine_arg=[f"{name}=1"]))
     with pytest.raises(BadInput, match=r"Use --(replicas|tensor-parallel-size)"):
-        identify(on_cluster(folder, engine_arg=[f"{kind}_parallel_size=2"]))
+        identify(on_cluster(folder, engine_arg=[f"{name}=2"]))
 
 
 def test_nothing_is_said_of_what_cannot_be_known(with_tokenizer):
