@@ -94,6 +94,7 @@ def sweep(
         for entry in listed
     ]
     patterns = [os.fspath(each) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
+    patterns += [options["model_path"]] if options.get("model_path") else []
     planner = Planner(entries, os.fspath(output_dir) if output_dir else None)
     with _planning:
         grid = _off_the_loop(lambda: Sweep(planner, patterns, watch=watch, export=export))

@@ -25,11 +25,20 @@ from evalfleet.store.spec import Progress, RunSpec
 Location = str | os.PathLike[str]
 
 
-class LoadedRun(NamedTuple):
+class _Contents(NamedTuple):
     summary: Summary
     """As in `summary.json`."""
     samples: pa.Table
     """One row for each sample and repeat."""
+
+
+class LoadedRun(_Contents):
+    """Unpacks as `summary, samples`, and stands for its folder wherever a run is asked for."""
+
+    location: str
+
+    def __fspath__(self) -> str:
+        return self.location
 
 
 class Place(NamedTuple):
@@ -109,7 +118,9 @@ class StoredRun:
             samples = self.samples()
         rows = Rows(samples, self.spec.views)
         summary = summary or summarize_rows(rows, self.spec, self.progress(), status)
-        return LoadedRun(self._as_of_today(summary), samples)
+        loaded = LoadedRun(self._as_of_today(summary), samples)
+        loaded.location = self.folder.location
+        return loaded
 
     def _as_of_today(self, summary: Summary) -> Summary:
         summary = summary if "headline" in summary else summary | reading_aids(self.spec)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from evalfleet.analysis.figures import one_line, setting_text
 from evalfleet.analysis.runs import Location, StoredRun, name_of, parent_of
@@ -35,6 +35,8 @@ class _Entry:
 
 
 def require(tracker: Tracker) -> None:
+    if tracker not in get_args(Tracker):
+        raise BadInput(f"Unknown tracker {tracker!r}. Give {' or '.join(get_args(Tracker))}.")
     if not find_spec(tracker):
         raise BadInput(f"Exporting to {tracker} needs its client: pip install 'evalfleet[{tracker}]'")
 

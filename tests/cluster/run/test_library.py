@@ -58,19 +58,22 @@ def test_threads_run_a_class_at_once(sums, tmp_path):
     with ThreadPoolExecutor(2) as threads:
         runs = list(threads.map(run, "ab"))
     assert [each.summary["metrics"]["length"]["value"] for each in runs] == [9.25, 9.25]
-    [comparison] = ef.compare(tmp_path / "a", tmp_path / "b")
+    [comparison] = ef.compare(*runs)
     assert (comparison.metric, comparison.difference) == ("length", 0)
+    assert comparison == ef.compare(tmp_path / "a", tmp_path / "b")[0]
 
 
 def test_sweep_returns_the_table(sums, tmp_path):
     table = ef.sweep(["gsm8k", Doubling], ["a", "b"], tmp_path / "grid", **sums)
     assert (table.cell("b", "gsm8k").value, table.cell("a", "doubling").value) == (0.75, 9.25)
+    assert ef.sweep("gsm8k", "a", tmp_path / "other", model_path="b", **sums).models == ["a", "b"]
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: ef.run("gsm9k"), "Unknown task"),
+        (lambda: ef.run("gsm8k", export="json"), "Unknown tracker"),
         (lambda: ef.run(int), "not a subclass"),
         (lambda: ef.run("gsm8k", num_question=1), "no such option"),
         (lambda: ef.run("gsm8k", num_questions=0), "--num-questions"),

@@ -48,13 +48,8 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     store_run("results/base", answers([1, 0, 0, 0]))
     store_run("results/tuned", answers([1, 1, 1, 0]))
-    printed = []
-    for example in re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/analysis.md").read_text(), re.DOTALL
-    ):
-        exec(example, {})
-        printed.append(capsys.readouterr().out)
-    from_arrow, from_pandas, from_duckdb = printed
-    assert from_arrow.startswith("0.75 4")
-    assert from_pandas.startswith("0.75\n") and "It is -1." in from_pandas
+    [example] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/analysis.md").read_text(), re.DOTALL)
+    exec(example, {})
+    from_arrow, from_pandas, from_duckdb = capsys.readouterr().out.split("\n", 2)
+    assert (from_arrow, from_pandas) == ("0.75 4", "0.75")
     assert "It is 2." in from_duckdb and "It is 3." in from_duckdb and "It is 1." not in from_duckdb
