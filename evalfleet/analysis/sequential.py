@@ -10,6 +10,7 @@ from typing import Any
 
 from evalfleet.analysis import measures, stats
 from evalfleet.analysis.runs import Location, StoredRun
+from evalfleet.analysis.summary import judged_ids
 from evalfleet.errors import BadInput
 from evalfleet.models import derive_seed
 from evalfleet.task import Sample
@@ -48,6 +49,13 @@ class Against:
         run = StoredRun.open(baseline)
         self._location = run.folder.location
         rows = run.rows([*measures.columns(run.spec), "input", "reference"])
+        judged = judged_ids(run.progress())
+        if judged is None and len(rows) < run.spec.total:
+            raise BadInput(
+                f"--against: {self._location} is unfinished, and the answers that come first are no fair "
+                "sample. Finish it first."
+            )
+        rows = rows.among(judged)
         rows = rows.where(rows.known("correct"))
         keys = zip(rows["sample_id"], rows["repeat"], strict=True)
         self._theirs = dict(zip(keys, rows["correct"], strict=True))

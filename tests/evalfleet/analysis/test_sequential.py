@@ -83,6 +83,18 @@ def test_a_baseline_on_other_data_is_refused(tmp_path, other, cause):
         Against(store_run(tmp_path, first_right(1, 2)), samples_of([other]), repeats=1, seed=0)
 
 
+def test_a_baselines_answers_that_came_out_of_turn_are_never_evidence(tmp_path):
+    quick, rows = first_right(100, 100), first_right(0)
+    with pytest.raises(BadInput, match="is unfinished"):
+        Against(store_run(tmp_path / "a", quick, total=200, status=None), samples_of(rows), repeats=1, seed=0)
+
+    progress = Progress(against={"judged": ["0", "1"]})
+    stopped = store_run(tmp_path / "b", quick, total=200, status=None, progress=progress)
+    against = Against(stopped, samples_of(rows), repeats=1, seed=0)
+    assert not against.add(rows)
+    assert against.outcome()["lost"] == 2
+
+
 def test_a_stopped_run_is_read_by_its_prefix_and_keeps_its_guarantee(evalfleet, tmp_path):
     baseline, rows = store_run(tmp_path / "a", first_right(150), model="a"), first_right(50)
     against = Against(baseline, samples_of(rows), repeats=1, seed=0)
