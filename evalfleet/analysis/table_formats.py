@@ -72,7 +72,7 @@ def _csv(table: Table) -> str:
 def _grid(table: Table, escape: Callable[[str], str], best: str, tied: str) -> list[list[str]]:
     def written(cell: Cell) -> str:
         score = (best if cell.best else tied if cell.tied else "{}").format(with_interval(asdict(cell)))
-        if cell.status == "complete":
+        if cell.status == "complete" and cell.n == cell.total:
             return score
         return f"{score} ({cell.status}" + (f", {cell.n:,} of {cell.total:,})" if cell.total else ")")
 

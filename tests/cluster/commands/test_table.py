@@ -5,7 +5,7 @@ import pytest
 
 from evalfleet import Metric
 from evalfleet.analysis.table import step_of, tabulate
-from tests.support.stored_runs import answer, first_right, store_run, store_sweep
+from tests.support.stored_runs import answer, first_right, store_run, store_sweep, ungraded
 
 
 @pytest.fixture
@@ -23,6 +23,11 @@ def test_as_text(evalfleet, sweep):
         "step-1000 0.600 [0.531, 0.665] * 0.100 [0.066, 0.149] 0.350",
         "step-2000 - (not begun) - (not begun) -",
     ]
+
+
+def test_a_run_that_ended_with_ungraded_samples_says_how_many_count(evalfleet, tmp_path):
+    store_run(tmp_path, [*first_right(1, 2), ungraded(answer(2, True))])
+    assert "(complete, 2 of 3)" in evalfleet("table", tmp_path).out
 
 
 def test_as_records(evalfleet, sweep):
