@@ -1,6 +1,7 @@
 """The `evalfleet` command."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -78,6 +79,9 @@ def run_task(name: str) -> NoReturn:
 
 def run_and_exit(argv: Sequence[str]) -> NoReturn:
     collect_seldom()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A prompt or a reply may hold characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = dispatch(argv)
     # Otherwise the interpreter's last collections walk every imported module, for half a second.
     gc.freeze()

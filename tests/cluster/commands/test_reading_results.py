@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 
 import pytest
@@ -64,6 +65,12 @@ def test_show_one_sample_whole(evalfleet, mixed):
     assert (
         "has no sample '7'. Its ids look like '10'" in evalfleet("show", mixed, "--sample", 7, expect=2).err
     )
+
+
+def test_a_character_that_the_locale_lacks_is_spelled_out(tmp_path):
+    store_run("a", [answer(0, False, response="\u4e09")])
+    command = evalfleet_command("show", tmp_path / "a", "--wrong")
+    assert "\\u4e09" in run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_show_gives_choices_their_probabilities(evalfleet):
