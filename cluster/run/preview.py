@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import cast
 
 from cluster.run.plan import Plan
-from evalfleet.calls.serving import OnApi
+from evalfleet.calls.prices import price_of
+from evalfleet.calls.serving import OnApi, OnServer, Price
 from evalfleet.grading import Answer
 from evalfleet.models import Generation, Model, Request
 from evalfleet.options.sampling import with_flags
@@ -26,14 +27,21 @@ def first_prompt(plan: Plan) -> str:
 async def most_cost(plan: Plan) -> float | None:
     """In dollars, as a budget would reserve it. None if a price is missing, or the task makes own calls."""
     task, kind = plan.task, type(plan.task)
-    apis = {name: role.choice for name, role in plan.roles.items() if isinstance(role.choice, OnApi)}
-    if not apis:
+    prices: dict[str, Price | None] = {}
+    for name, role in plan.roles.items():
+        if isinstance(choice := role.choice, OnApi):
+            prices[name] = choice.price
+        elif isinstance(choice, OnServer) and (
+            price := price_of(choice.name or "", task.options.price, choice.base_url)
+        ):
+            prices[name] = price
+    if not prices:
         return 0.0
-    is_plain = kind.solve is Task.solve and (kind.score is Task.score or "judge" not in apis)
-    if not is_plain or not all(api.price for api in apis.values()):
+    is_plain = kind.solve is Task.solve and (kind.score is Task.score or "judge" not in prices)
+    if not is_plain or not all(prices.values()):
         return None
     sampling = with_flags(task.sampling(), task.options)
-    tills = {name: _Till(api) for name, api in apis.items()}
+    tills = {name: _Till(price) for name, price in prices.items() if price}
     for sample in plan.samples:
         if "model" in tills:
             await tills["model"].generate(Request(task.prompt(sample), sampling))
@@ -49,14 +57,13 @@ async def most_cost(plan: Plan) -> float | None:
 class _Till:
     """Adds up what each call could cost, and replies with nothing, so that a judge is asked again too."""
 
-    def __init__(self, api: OnApi) -> None:
+    def __init__(self, price: Price) -> None:
         self.usd = 0.0
-        self._price = api.price
+        self._price = price
 
     async def generate(self, request: Request) -> Generation:
         from judge.gateway.calls import most_prompt_tokens
 
-        if self._price:
-            tokens = most_prompt_tokens(request)
-            self.usd += self._price.of(tokens, request.sampling.max_tokens, written=tokens)
+        tokens = most_prompt_tokens(request)
+        self.usd += self._price.of(tokens, request.sampling.max_tokens, written=tokens)
         return Generation("")

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from cluster.run.plan import Plan
 from cluster.run.preview import first_prompt, most_cost
-from evalfleet.analysis.figures import count_of
+from evalfleet.analysis.figures import count_of, dollars
 from evalfleet.system.text import printable
 
 
@@ -26,10 +26,8 @@ def render_preview(plans: Mapping[str, Plan], done: frozenset[str] = frozenset()
     ]
     if not bounds:
         cost = "What outside APIs could cost cannot be told in advance. Bound it with --max-cost."
+    elif min(bounds):
+        cost = f"Outside APIs could cost at most {dollars(min(bounds))}."
     else:
-        cost = (
-            f"Outside APIs could cost at most ${min(bounds):,.2f}."
-            if min(bounds)
-            else "No outside API is paid."
-        )
+        cost = "No model with a known price is called."
     return printable("\n".join([*lines, cost]))
