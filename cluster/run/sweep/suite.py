@@ -1,6 +1,7 @@
 """A sweep's tasks, named one by one or listed in a suite file."""
 
 import json
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ class Entry:
 
 def entry_for(task: str | type[Task[Any]], label: str | None = None) -> Entry:
     kind = find_task(task)
-    if not (name := folder_name(label or kind.name).strip(".-")):
+    if not (name := folder_name(unicodedata.normalize("NFC", label or kind.name)).strip(".-")):
         raise BadInput(f"The label {label!r} has to name a folder.")
     return Entry(kind, name)
 
@@ -49,12 +50,13 @@ def read_suite(name: str | Path) -> list[Entry]:
     try:
         if path.stat().st_size > _LARGEST_BYTES:
             raise BadInput(f"{name} is too large for a suite: the limit is 1 MiB.")
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.safe_load(source := path.read_bytes())
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadInput(f"Cannot read the suite {name}: {error}") from None
     listed = content["tasks"] if isinstance(content, dict) and content.keys() == {"tasks"} else content
     if not listed or not isinstance(listed, list):
         raise BadInput(f"{name} has to hold only `tasks:`, a list of names or of `task:` with its options.")
+    _refuse_repeated_keys(yaml.compose(source, yaml.SafeLoader), name)
     entries = []
     for number, item in enumerate(listed, 1):
         try:
@@ -62,6 +64,20 @@ def read_suite(name: str | Path) -> list[Entry]:
         except BadInput as error:
             raise BadInput(f"{name}, task {number}: {error}") from None
     return entries
+
+
+def _refuse_repeated_keys(root: Any, name: str | Path) -> None:
+    """PyYAML keeps the last, so a forgotten dash would drop a task."""
+    tasks = root.value if root.id == "sequence" else root.value[-1][1].value
+    for mapping in (node for node in (root, *tasks) if node.id == "mapping"):
+        seen: set[str] = set()
+        for key, _ in mapping.value:
+            if (word := key.value.replace("_", "-")) in seen:
+                raise BadInput(
+                    f"{name}, line {key.start_mark.line + 1}: `{key.value}` is given twice. "
+                    "Each task starts with a dash."
+                )
+            seen.add(word)
 
 
 def _entry(item: dict[Any, Any]) -> Entry:
