@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cluster.run.session import Session
 from cluster.run.sweep.cells import Planner
+from cluster.run.sweep.checkpoints import folders_like
 from cluster.run.sweep.schedule import Sweep
 from cluster.run.sweep.suite import Entry, entry_for, read_suite
 from cluster.terminal.console import say
@@ -51,11 +52,13 @@ def main(argv: list[str]) -> int:
     if arguments.export:
         require(arguments.export)
     planner = Planner(entries, arguments.output_dir)
-    watch = arguments.watch and not arguments.dry_run
+    # A dry run looks at the folders that are there. Before training has begun, it can only check the tasks.
+    watch = arguments.watch and not (arguments.dry_run and any(map(folders_like, models)))
     sweep = Sweep(planner, models, watch=watch, export=arguments.export)
     if arguments.dry_run:
         done = frozenset(name for name, cell in sweep.cells.items() if cell.is_done)
-        print(render_preview({name: cell.plan for name, cell in sweep.cells.items()}, done))
+        plans = {name: cell.plan for name, cell in sweep.cells.items()}
+        print(render_preview(plans, done) if plans else "The tasks load, and no folder matches yet.")
         return 0
     if watch:
         say(f"Watching {', '.join(models)}. Ctrl-C ends it.")

@@ -1,7 +1,7 @@
 """Planning a sweep's cells, so that whatever is wrong with the grid is known before any GPU is taken."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
@@ -69,10 +69,10 @@ class Planner:
         for entry in self.entries:
             load_samples(entry.kind(self.options(entry)))
 
-    def cells_of(self, model: str) -> list[Cell]:
+    def cells_of(self, model: str, beside: Collection[str]) -> list[Cell]:
         """A model that cannot be planned is not entered in the grid."""
         grid = self.grid.model_copy(deep=True)
-        label = label_of(model, grid)
+        label = label_of(model, grid, beside)
         cells = [self._cell(entry, model, label) for entry in self.entries]
         self.grid = grid
         return cells

@@ -1,6 +1,7 @@
 """A sweep's models: finding them by pattern, naming their folders, and seeing new ones come."""
 
 import glob
+import itertools
 import os
 import re
 import time
@@ -10,18 +11,28 @@ from pathlib import Path
 
 from cluster.run.results_location import folder_name
 from evalfleet.analysis.rows import natural_order
+from evalfleet.analysis.table import STEP
 from evalfleet.errors import BadInput
-from evalfleet.store.grid import Grid
+from evalfleet.store.grid import GRID, Grid
 
 QUIET_S = 5.0
 """A trainer writes a checkpoint's files one by one, and nothing says which is the last."""
 
 
+def is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?\[]", name)) and not Path(name).exists()
+
+
+def folders_like(pattern: str) -> list[str]:
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    matches = [pattern] if Path(pattern).exists() else glob.glob(pattern)  # noqa: PTH207
+    return sorted((match for match in matches if Path(match).is_dir()), key=natural_order)
+
+
 def find_models(patterns: Sequence[str]) -> list[str]:
     models = []
     for pattern in patterns:
-        is_pattern = re.search(r"[*?\[]", pattern) and not Path(pattern).exists()
-        if not (found := _folders(pattern) if is_pattern else [pattern]):
+        if not (found := folders_like(pattern) if is_pattern(pattern) else [pattern]):
             raise BadInput(f"No folder matches {pattern}. To wait for one, add --watch.")
         models += found
     return list(
@@ -29,24 +40,44 @@ def find_models(patterns: Sequence[str]) -> list[str]:
     )
 
 
-def label_of(model: str, grid: Grid) -> str:
-    """The last part of its name, or as many as tell it from the others. It is entered in the grid."""
+def label_of(model: str, grid: Grid, beside: Collection[str]) -> str:
+    """The last part of its name, or as many as tell it from the others. It is entered in the grid.
+
+    `beside` are the sweep's other models, or the patterns that they will match.
+    """
     for label, source in grid.sources.items():
         if source == model:
             return label
-    parts = [part for part in model.split("/") if part.strip(".")]
-    labels = [folder_name("-".join(parts[-count:]))[-100:].lstrip(".") for count in range(1, len(parts) + 1)]
-    for label in [
-        *labels,
-        *(f"{''.join(labels[:1])}-{number}" for number in range(2, len(grid.sources) + 3)),
-    ]:
-        # A folder that is gone may have moved here. If not, its runs will say so.
-        taken_by = grid.sources.get(label)
-        if taken_by is None or (taken_by.startswith("/") and not Path(taken_by).exists()):
-            break
+    # A folder that is gone may have moved here. If not, its runs will say so.
+    present = {label: source for label, source in grid.sources.items() if not is_gone(source)}
+    parts, others = _parts(model), [_parts(other) for other in {*beside, *present.values()} - {model}]
+    count = 1
+    while count < len(parts) and any(_end_alike(parts, other, count) for other in others):
+        count += 1
+    stem = folder_name("-".join(parts[-count:]))[-100:].strip(".-") or "model"
+    # Some file systems ignore case.
+    taken = {name.casefold() for name in (GRID, *present)}
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    label = next(each for each in itertools.chain([stem], numbered) if each.casefold() not in taken)
     grid.sources[label] = model
     grid.models = list(dict.fromkeys([*grid.models, label]))
     return label
+
+
+def is_gone(model: str) -> bool:
+    return model.startswith("/") and not Path(model).exists()
+
+
+def _parts(name: str) -> list[str]:
+    """A wildcard most likely stands for a step."""
+    return [part for part in name.replace("*", "0").split("/") if part.strip(".")]
+
+
+def _end_alike(ours: list[str], theirs: list[str], count: int) -> bool:
+    """Names that differ only in the step share a curve, which those of two training runs must not."""
+    run, other_run = ([STEP.sub("", part) for part in parts] for parts in (ours, theirs))
+    is_same_end = ours != theirs and ours[-count:] == theirs[-count:]
+    return is_same_end or (run != other_run and run[-count:] == other_run[-count:])
 
 
 class Watcher:
@@ -62,7 +93,7 @@ class Watcher:
         if time.monotonic() < self._next_look:
             return []
         self._next_look = time.monotonic() + QUIET_S / 4
-        found = (str(Path(each).absolute()) for pattern in self._patterns for each in _folders(pattern))
+        found = (str(Path(each).absolute()) for pattern in self._patterns for each in folders_like(pattern))
         for folder in (each for each in dict.fromkeys(found) if each not in busy):
             with suppress(OSError, ValueError):
                 files = {entry.name: entry.stat() for entry in os.scandir(folder) if entry.is_file()}
@@ -75,9 +106,3 @@ class Watcher:
                     ready.append((max(file.st_mtime_ns for file in files.values()), folder))
                     self._offered[folder] = state
         return [folder for _, folder in sorted(ready, key=lambda each: each[0])]
-
-
-def _folders(pattern: str) -> list[str]:
-    pattern = os.path.expanduser(pattern)  # noqa: PTH111
-    matches = [pattern] if Path(pattern).exists() else glob.glob(pattern)  # noqa: PTH207
-    return sorted((match for match in matches if Path(match).is_dir()), key=natural_order)

@@ -3,9 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from time import sleep
 from typing import Any
 
@@ -13,9 +12,10 @@ from cluster.run.closing import Outcome
 from cluster.run.execution import Run, Share
 from cluster.run.holdings import in_thread
 from cluster.run.plan import Plan
+from cluster.run.roles import resolve
 from cluster.run.session import Session
 from cluster.run.sweep.cells import Cell, Planner, long_ones_first
-from cluster.run.sweep.checkpoints import Watcher, find_models
+from cluster.run.sweep.checkpoints import Watcher, find_models, folders_like, is_gone, is_pattern
 from cluster.run.tracking import export_or_say
 from evalfleet.analysis.trackers import Tracker
 from evalfleet.calls.ledger import Ledger
@@ -24,6 +24,7 @@ from evalfleet.data.adapters import split_adapter
 from evalfleet.data.weights import lacks_tokenizer
 from evalfleet.errors import BadInput, Halt, describe
 from evalfleet.system.log import say
+from evalfleet.system.paths import user_path
 
 _LOOK_EVERY_S = 0.1
 _MOST_OPEN = 32
@@ -62,7 +63,11 @@ class Sweep:
         self._side_by_side: Future[int] | None = None
         self._budget: Ledger | None = None
         self._has_begun = False
+        self._patterns: list[str] = []
         self._options = options = planner.options(planner.entries[0])
+        if not models and options.base_url:
+            unnamed = replace(options.on_server(options.base_url), name=None)
+            models = [resolve({"model": unnamed}, None)["model"].identity["name"]]
         if not models:
             raise BadInput("Name the models with --models.")
         if watch and options.base_url:
@@ -70,9 +75,15 @@ class Sweep:
         self._watcher = Watcher(models) if watch else None
         if watch:
             planner.check_tasks()
+            local = [each for each in models if is_pattern(each) or folders_like(each)]
+            self._patterns = [str(user_path(each).absolute()) for each in local]
+            # A hub model, such as the one that training began from, is no folder that could appear.
+            for model in dict.fromkeys(each for each in models if each not in local):
+                self._try_adding(model)
             return
-        for model in dict.fromkeys(models) if options.base_url else find_models(models):
-            self._add(planner.cells_of(model))
+        found = list(dict.fromkeys(models)) if options.base_url else find_models(models)
+        for model in found:
+            self._add(planner.cells_of(model, found))
         choices = [role.choice for cell in self.cells.values() for role in cell.plan.roles.values()]
         if options.max_cost and options.base_url and not any(isinstance(each, OnApi) for each in choices):
             raise BadInput("--max-cost would count no call. For hosted models, give --rpm or --tpm.")
@@ -149,16 +160,19 @@ class Sweep:
     def _look_for_new(self) -> None:
         busy = [cell for lane in self._lanes.values() for cell in (*lane.waiting, *lane.live.values())]
         for model in self._watcher.settled({cell.source for cell in busy}) if self._watcher else ():
-            try:
-                cells = self._planner.cells_of(model)
-                if isinstance(choice := cells[0].plan.roles["model"].choice, OnCluster) and lacks_tokenizer(
-                    choice
-                ):
-                    raise BadInput("It has no tokenizer.")
-                self._add(cells)
+            self._try_adding(model)
+
+    def _try_adding(self, model: str) -> None:
+        try:
+            cells = self._planner.cells_of(model, self._patterns)
+            choice = cells[0].plan.roles["model"].choice
+            if isinstance(choice, OnCluster) and lacks_tokenizer(choice):
+                raise BadInput("It has no tokenizer.")
+            self._add(cells)
+            if self._has_begun:
                 self._planner.save()
-            except BadInput as error:
-                say(f"Leaving {model} until it changes: {error}")
+        except (BadInput, OSError) as error:
+            say(f"Leaving {model} until it changes: {error}")
 
     def _start_cells(self, session: Session) -> None:
         if not self._lanes:
@@ -218,7 +232,7 @@ class Sweep:
 
     def _was_deleted(self, cell: Cell) -> bool:
         """Trainers keep only their last few checkpoints."""
-        if not self._watcher or Path(cell.source).exists():
+        if not (self._watcher and is_gone(cell.source)):
             return False
         say(f"Skipping {cell.name}: {cell.source} was deleted.")
         self.cells.pop(cell.name, None)

@@ -54,9 +54,9 @@ def test_each_cell_is_an_ordinary_run_and_only_new_ones_are_done(evalfleet, swee
 
     sweep()
     assert not server.requests
-    sweep(models=["step-9", "step-10", "org/step-11"])
-    assert Counter(request["model"] for request in server.requests) == {"org/step-11": 21}
-    assert scores(evalfleet)["step-11/sums"] == 0.75
+    sweep(models=["step-9", "step-10", "org/base"])
+    assert Counter(request["model"] for request in server.requests) == {"org/base": 21}
+    assert scores(evalfleet)["base/sums"] == 0.75
 
 
 def test_a_flag_goes_to_each_task_that_has_it_and_overrules_the_suite(sweep, server):
@@ -102,8 +102,60 @@ def test_questions_that_got_long_answers_start_first(sweep, server):
 def test_models_with_one_name_get_folders_of_their_own_for_good(sweep, tmp_path):
     sweep(models=["a/m", "b/m"])
     sweep(models=["b/m"])
-    assert load_run("grid/m/sums").summary["model"] == "a/m"
+    assert load_run("grid/a-m/sums").summary["model"] == "a/m"
     assert load_run("grid/b-m/sums").summary["model"] == "b/m"
+
+
+def test_with_no_model_named_the_servers_only_one_is_taken(evalfleet, sweep, server):
+    evalfleet("sweep", "suite.yaml", "--base-url", server.url, "--output-dir", "grid")
+    assert scores(evalfleet) == {"scripted/sums": 0.75, "scripted/math": 1}
+
+
+def test_each_run_is_exported_as_it_ends_and_an_outage_costs_no_result(evalfleet, sweep, server, monkeypatch):
+    sent = []
+
+    def send(entry):
+        if entry.step == 9:
+            raise ConnectionError("refused")
+        sent.append((entry.step, entry.folder.location.rpartition("/")[2]))
+        return True
+
+    monkeypatch.setattr("evalfleet.analysis.trackers._to_mlflow", send)
+    assert sweep("--export", "mlflow").err.count("Its results are safe") == 2
+    assert sorted(sent) == [(10, "math"), (10, "sums")]
+    assert scores(evalfleet)["step-9/math"] == 1
+
+    run = ["run", "math", "--local-data-path", "one.jsonl", "--base-url", server.url, "--export", "mlflow"]
+    assert "Its results are safe" in evalfleet(*run, "--model-path", "step-9", "--output-dir", "down").err
+    evalfleet(*run, "--model-path", "step-11", "--output-dir", "up")
+    assert sent[2:] == [(11, "up")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cost"),
+    [
+        ([], "No model with a known price is called"),
+        (["--price", "m=0,1"], "at most $0.0005"),
+        (["--price", "m=0,1", "--rpm", 9, "--repeats", 4], "at most $0.0020"),
+        (["--grader", "llm", "--judge-model", "unpriced"], "cannot be told in advance"),
+    ],
+)
+def test_a_dry_run_of_one_run_says_what_it_could_cost(evalfleet, sweep, server, tmp_path, flags, cost):
+    run = ["run", "math", "--local-data-path", "one.jsonl", "--base-url", server.url, "--model-path", "m"]
+    printed = evalfleet(*run, "--max-tokens", 500, "--output-dir", "run", "--dry-run", *flags).out
+    assert "One?" in printed and cost in printed
+    assert not server.requests and not (tmp_path / "run").exists()
+
+
+def test_a_label_is_one_folder_however_its_accent_is_typed(sweep, tmp_path):
+    (tmp_path / "suite.yaml").write_text('- {task: gsm8k, sample: true, label: "cafe\\u0301"}')
+    assert "step-9/caf\u00e9: 25 samples" in sweep("--dry-run").out
+
+
+def test_a_dry_run_before_training_has_begun_checks_the_tasks(evalfleet, sweep):
+    command = ["sweep", "suite.yaml", "--models", "ckpts/step-*", "--watch", "--dry-run"]
+    assert "no folder matches yet" in evalfleet(*command).out
+    assert "gone.jsonl" in evalfleet(*command, "--local-data-path", "gone.jsonl", expect=2).err
 
 
 def test_a_dry_run_shows_the_grid_and_stores_nothing(sweep, server, tmp_path):
@@ -126,6 +178,9 @@ def test_a_dry_run_shows_the_grid_and_stores_nothing(sweep, server, tmp_path):
         ("- task: gsm8k\n  model-path: m", [], "holds for the whole sweep"),
         ("- task: gsm8k\n  label: ..", [], "has to name a folder"),
         ("- gsm9k", [], "Unknown task"),
+        ("tasks:\n- task: gsm8k\n  task: math", [], "line 3: `task` is given twice"),
+        ("- {task: gsm8k, num-shots: 1, num_shots: 2}", [], "`num_shots` is given twice"),
+        ("tasks: [gsm8k]\ntasks: [math]", [], "line 2: `tasks` is given twice"),
         ("tasks: [", [], "Cannot read the suite"),
         ("", [], "has to hold only `tasks:`"),
         ("- math", ["--protocol", "sglang"], "None of these tasks has --protocol"),

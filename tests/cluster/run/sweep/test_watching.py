@@ -12,7 +12,7 @@ from cluster.run.sweep import checkpoints
 from cluster.run.sweep.cells import Planner
 from cluster.run.sweep.schedule import Sweep
 from cluster.run.sweep.suite import read_suite
-from evalfleet import Options
+from evalfleet import BadInput, Options
 from evalfleet.calls.server import ServerConnector
 from tests.support.in_process import without_ray
 from tests.support.model_server import ModelServer
@@ -25,7 +25,7 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture
-def watch(tmp_path, monkeypatch):
+def watch(request, tmp_path, monkeypatch):
     """Gives the sweep, the models loaded so far, and a function that lets it run until a condition holds."""
     loaded, held = [], set()
 
@@ -48,7 +48,9 @@ def watch(tmp_path, monkeypatch):
     monkeypatch.setattr("cluster.run.preflight.check_models", lambda _: None)
     (tmp_path / "suite.yaml").write_text("- {task: gsm8k, sample: true, num-questions: 2}")
     planner = Planner(read_suite(tmp_path / "suite.yaml"), str(tmp_path / "grid"))
-    sweep = Sweep(planner, [str(tmp_path / "step-*")], watch=True, export=None)
+    if on_the_hub := getattr(request, "param", []):
+        monkeypatch.setattr("evalfleet.data.weights.identify", lambda choice: {"name": choice.name})
+    sweep = Sweep(planner, [*on_the_hub, str(tmp_path / "step-*")], watch=True, export=None)
     with ModelServer(lambda _: "1") as server, without_ray(), Session() as session:
         yield sweep, loaded, until
         assert not held
@@ -86,3 +88,25 @@ def test_a_checkpoint_that_is_deleted_under_it_is_skipped(watch, checkpoint, tmp
     shutil.rmtree(tmp_path / "step-1")
     until(is_idle(sweep, 1))
     assert loaded == ["step-2"]
+
+
+def test_one_that_is_deleted_while_it_loads_is_no_failure(watch, checkpoint, tmp_path, monkeypatch):
+    sweep, _, until = watch
+
+    def provide(role, *_):
+        shutil.rmtree(role.choice.name)
+        raise BadInput("It has no weights.")
+
+    monkeypatch.setattr(roles, "provide", provide)
+    folder = write(checkpoint, tmp_path / "step-1")
+    until(lambda: not folder.exists() and not sweep.live_runs())
+    assert (sweep.cells, sweep.shortfall()) == ({}, None)
+
+
+@pytest.mark.parametrize("watch", [["org/base"]], indirect=True)
+def test_a_hub_model_beside_the_pattern_is_evaluated_too(watch, checkpoint, tmp_path):
+    sweep, loaded, until = watch
+    write(checkpoint, tmp_path / "step-1")
+    until(is_idle(sweep, 2))
+    assert sorted(sweep.cells) == ["base/gsm8k", "step-1/gsm8k"]
+    assert sorted(loaded) == ["base", "step-1"]
