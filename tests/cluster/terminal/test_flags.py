@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cluster.runtime.loading import find_task, registered_tasks
 from cluster.terminal.flags import parse_flags, to_flags
 from evalfleet.errors import BadInput
 from evalfleet.options import Options
+from evalfleet.options.marks import description
 from tests.support.commands import run, task_command
 
 
@@ -39,6 +41,12 @@ def test_a_key_given_by_mistake_is_refused_and_not_repeated(argv):
 def test_any_text_stays_one_value(text, chat):
     options = parse(*to_flags({"model_path": text, "chat": chat, "revision": None}))
     assert (options.model_path, options.chat) == (text, chat)
+
+
+@pytest.mark.parametrize("task", registered_tasks())
+def test_every_flag_of_our_tasks_has_help(task):
+    options = find_task(task).options_class
+    assert [name for name in options.model_fields if not description(options, name)] == []
 
 
 def test_a_task_run_as_a_module_has_help_for_its_own_flags():
