@@ -9,6 +9,7 @@ NAMES = (
     "replica_throughput",
     "slot_use",
     "sweep",
+    "adapters",
     "real_engine",
     "transformers_engine",
     "likelihood",
