@@ -1,0 +1,93 @@
+"""conda-forge's Ollama and llama.cpp with a small real model, on loopback. micromamba installs them."""
+
+import os
+import shutil
+import signal
+import subprocess
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from tests.support.ray_cluster import REPOSITORY, free_port, wait_until
+from tests.support.tiny_models import SMOL
+
+CONTEXT_TOKENS = 256
+PROGRAMS = Path(os.environ.get("EVALFLEET_TEST_PROGRAMS", REPOSITORY / ".venv" / "programs"))
+
+
+def program(package, name):
+    """Each in a folder of its own: in one, Ollama loads llama.cpp's libraries and crashes."""
+    if not (path := PROGRAMS / package / "bin" / name).exists():
+        install = ["micromamba", "create", "-y", "-q", "-p", PROGRAMS / package, "-c", "conda-forge"]
+        subprocess.run([*install, f"{package}=*=cpu*"], check=True)
+    return path
+
+
+@contextmanager
+def _serving(command, port, log, env=None):
+    url = f"http://127.0.0.1:{port}/v1"
+    with log.open("w") as output:
+        server = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+
+    def is_healthy():
+        assert server.poll() is None, log.read_text()
+        with suppress(OSError), urllib.request.urlopen(f"{url}/models", timeout=5):
+            return True
+        return False
+
+    try:
+        wait_until(is_healthy, 120, str(command[0]))
+        yield url
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+@contextmanager
+def ollama(folder):
+    """Yields its address, and the GGUF file that it made of the model, which it calls `smol`."""
+    port, binary = free_port(), program("ollama", "ollama")
+    env = os.environ | {
+        "HOME": str(folder),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_CONTEXT_LENGTH": str(CONTEXT_TOKENS),
+        # It would otherwise ask its maker's site for news.
+        "OLLAMA_NO_CLOUD": "1",
+        "HTTPS_PROXY": "http://127.0.0.1:9",
+    }
+    weights = snapshot_download(SMOL, allow_patterns=["*.json", "model.safetensors"])
+    shutil.copytree(weights, folder / "weights")
+
+    def create(name, modelfile):
+        (folder / "Modelfile").write_text(modelfile)
+        subprocess.run([binary, "create", name], cwd=folder, env=env, check=True, capture_output=True)
+
+    with _serving([binary, "serve"], port, folder / "ollama.log", env) as url:
+        create("imported", "FROM ./weights")
+        # The import does not recognise this model's way of splitting text, and would give " +" two tokens.
+        imported, gguf = max(folder.glob(".ollama/models/blobs/*"), key=os.path.getsize), folder / "smol.gguf"
+        repair = [program("llama.cpp", "llama-quantize"), "--override-kv", "tokenizer.ggml.pre=str:smollm"]
+        subprocess.run([*repair, imported, gguf, "COPY"], check=True, capture_output=True)
+        create("smol", "FROM ./smol.gguf\nPARAMETER num_thread 1\nPARAMETER repeat_penalty 1")
+        yield url, gguf
+
+
+def llama_cpp(gguf, folder):
+    port = free_port()
+    command = [
+        program("llama.cpp", "llama-server"),
+        "--model",
+        gguf,
+        "--alias",
+        "smol",
+        "--host",
+        "127.0.0.1",
+    ]
+    command += ["--port", port, "--ctx-size", CONTEXT_TOKENS, "--parallel", 1, "--threads", 1]
+    # Larger batches go through BLAS, which converts all the weights each time.
+    command += ["--ubatch-size", 16]
+    env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    return _serving(list(map(str, command)), port, folder / "llama.log", env)
