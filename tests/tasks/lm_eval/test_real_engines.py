@@ -99,6 +99,20 @@ def test_every_public_likelihood_task_with_and_without_shots_and_chat(
             )
 
 
+@pytest.mark.exhaustive
+@pytest.mark.timeout(7200)
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("lambada_openai", {"acc": 0.3256, "perplexity": 40.0554}), ("wikitext", {"word_perplexity": 37.37})],
+)
+def test_gpt2_gets_its_published_scores(evalfleet, public_data, tmp_path, name, published):
+    with on_engine("openai-community/gpt2", "transformers"):
+        evalfleet("run", f"lm-eval/{name}", *SCRIPTED, "--output-dir", tmp_path)
+    metrics = load_run(tmp_path).summary["metrics"]
+    print(metrics)
+    assert {metric: metrics[metric]["value"] for metric in published} == pytest.approx(published, rel=2e-4)
+
+
 @pytest.mark.slow
 def test_the_command_on_a_cluster_gives_lm_evals_scores_and_counts_cut_contexts(
     ray_cluster, data_dir, tmp_path, tiny
