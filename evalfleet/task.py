@@ -169,6 +169,10 @@ class Task(ABC, Generic[OptionsT]):
         """Metrics that only the task's code can compute, from the scored rows of a run that has ended."""
         return {}
 
+    def _loads_alike_for_any_model(self) -> bool:
+        """A sweep then loads one of our own tasks once, for all its models."""
+        return True
+
     def _needs_likelihoods(self) -> bool:
         """A server that has none is then refused before the run."""
         return False

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from evalfleet import Context, Generation, Likelihood, Prompt, Request, Sample, Solution
-from evalfleet.models import derive_seed
+from evalfleet.models import derive_seed, template_args
 from evalfleet.options.sampling import with_flags
 from tasks.lm_eval.options import LmEvalOptions
 from tasks.lm_eval.samples import Call, sampling_for
@@ -69,7 +69,7 @@ async def _weigh(call: Call, context: Context, shots: str | None) -> list[Any]:
         call["continuations"],
         shots=shots,
         trim=True,
-        template_args=context.sampling.chat_template_kwargs or {},
+        template_args=template_args(context.sampling),
     )
 
 

@@ -139,6 +139,10 @@ class Suite(Task[LmEvalOptions]):
     def needs_sandbox(self) -> bool:
         return bool(scripts_of(self._configs) & SANDBOXED)
 
+    def _loads_alike_for_any_model(self) -> bool:
+        """RULER and its like cut their data to size with the model's tokenizer."""
+        return not any("custom_dataset" in config for config in self._configs.values())
+
     def _needs_likelihoods(self) -> bool:
         return any("continuations" in call for call in self._first_calls())
 

@@ -88,8 +88,9 @@ class Planner:
         folder = self.folder.child(f"{label}/{entry.label}")
         options = self.options(entry, model, output_dir=folder.location)
         try:
-            # A user's `load` might look at the model, so only ours are loaded once for all.
-            if (first := self._loaded.get(entry.label)) and fingerprint.is_ours(first.task):
+            first = self._loaded.get(entry.label)
+            # Any `load` of a user's might look at the model.
+            if first and fingerprint.is_ours(first.task) and first.task._loads_alike_for_any_model():
                 plan = plan_like(first, options)
             else:
                 task: Task[Any] = entry.kind(options)

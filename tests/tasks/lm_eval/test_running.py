@@ -9,6 +9,7 @@ from tasks.lm_eval.options import LmEvalOptions
 from tasks.lm_eval.task import member
 from tests.support.lm_eval_runs import (
     CHOICE,
+    SCRIPTED,
     WRITING,
     assert_same_results,
     by_lm_eval,
@@ -98,7 +99,7 @@ def test_from_python_gen_kwargs_is_a_dict_or_one_string(own_data, given):
     assert task.sampling().max_tokens == 9
 
 
-def test_metadata_reaches_a_task_that_makes_its_own_data(run, own_data):
+def test_metadata_and_each_models_name_reach_a_task_that_makes_its_own_data(evalfleet, run, own_data):
     script = (
         "from datasets import Dataset\n"
         "def make(size, pretrained, **_): return {'test': Dataset.from_list([{'text': pretrained}] * size)}"
@@ -107,6 +108,17 @@ def test_metadata_reaches_a_task_that_makes_its_own_data(run, own_data):
     save_task(own_data, "made", script=script, task="made", **config)
     run("made", "--metadata", "size=3")
     assert load_run(own_data / "run").samples["input"].to_pylist() == ["scripted"] * 3
+    flags = ["--tasks", "lm-eval/made", "--metadata", "size=1", "--include-path", own_data / "tasks"]
+    evalfleet("sweep", *flags, *SCRIPTED[:2], "--models", "a", "b", "--output-dir", own_data / "grid")
+    for name in "ab":
+        [cell] = (own_data / "grid" / name).iterdir()
+        assert load_run(cell).samples["input"].to_pylist() == [name]
+
+
+def test_the_reasoning_effort_reaches_the_template_of_a_likelihood(run, model, own_data):
+    save_task(own_data, "quiz", questions(1), **CHOICE)
+    run("quiz", "--chat", "--reasoning-effort", "low")
+    assert [options["template_args"] for *_, options in model.asked] == [{"reasoning_effort": "low"}]
 
 
 def test_what_lm_eval_would_silently_ignore_is_noted(run, own_data):
