@@ -53,8 +53,11 @@ def other_settings(
     changed |= differences(stored.generation_settings, asked.generation_settings)
     if isinstance(prompt_in(prompt), str):
         changed |= differences(_route(stored), _route(asked))
-    is_smaller = changed and changed.keys() <= set(SIZES) and grows_from(stored)
-    return {} if is_smaller else changed
+    if changed and changed.keys() <= set(SIZES) and grows_from(stored):
+        return {}
+    # The data's digest alone would not tell the user which flag to repeat.
+    counts = ({"limit": spec.options.get("limit")} for spec in (stored, asked))
+    return changed and differences(*counts) | changed
 
 
 def edited(stored: dict[str, str | None], asked: dict[str, str | None]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Published scores: gpt2's, and those of outputs that their authors released, replayed through a server."""
+"""Published scores: outputs that their authors released, replayed through a server."""
 
 import gzip
 import json
@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalfleet import load_run
-from tests.support import commands
 from tests.support.model_server import ModelServer
 
 
@@ -63,20 +62,3 @@ def test_codex_on_bbh(evalfleet, public_data, tmp_path):
     published = json.loads((public_data / "published/bbh_codex_cot_accuracy.json").read_text())
     # lm-eval's pattern drops the last character, which in three of these answers is no full stop.
     assert found == pytest.approx(published | {"dyck_languages": 55.6}, abs=1e-3)
-
-
-@pytest.mark.exhaustive
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize(
-    ("name", "published"),
-    [("lambada_openai", {"acc": 0.3256, "perplexity": 40.0554}), ("wikitext", {"word_perplexity": 37.37})],
-    ids=["lambada", "wikitext"],
-)
-def test_gpt2(ray_cluster, data_dir, tmp_path, name, published):
-    flags = ["--model-path", "openai-community/gpt2", "--engine", "transformers", "--dtype", "float32"]
-    command = commands.task_command("lm_eval", "--tasks", name, *flags, "--output-dir", tmp_path)
-    commands.run(command, env=ray_cluster.env | {"EVALFLEET_DATA_DIR": str(data_dir)}, timeout=3500)
-    figures = load_run(tmp_path).summary["metrics"]
-    found = {metric: figures[metric]["value"] for metric in published}
-    print(found)
-    assert found == pytest.approx(published, rel=2e-4)

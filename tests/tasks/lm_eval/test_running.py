@@ -115,6 +115,14 @@ def test_metadata_and_each_models_name_reach_a_task_that_makes_its_own_data(eval
         assert load_run(cell).samples["input"].to_pylist() == [name]
 
 
+def test_a_higher_limit_asks_only_what_is_new_and_a_lower_one_is_refused_by_name(run, model, own_data):
+    save_task(own_data, "quiz", questions(5), **CHOICE)
+    run("quiz", "--limit", 2)
+    run("quiz", "--limit", 4)
+    assert len(model.asked) == load_run(own_data / "run").summary["n"] == 4
+    assert "limit: stored 4" in run("quiz", "--limit", 3, expect=2).err
+
+
 def test_the_reasoning_effort_reaches_the_template_of_a_likelihood(run, model, own_data):
     save_task(own_data, "quiz", questions(1), **CHOICE)
     run("quiz", "--chat", "--reasoning-effort", "low")
