@@ -1,10 +1,36 @@
-"""moto's S3 on loopback, with a switch that makes it fail."""
+"""S3 on loopback: real MinIO, and moto's, with a switch that makes it fail."""
 
 import logging
+import os
 import threading
 import urllib.request
+from contextlib import contextmanager
 
-CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+from tests.support.programs import program, serving
+from tests.support.ray_cluster import free_port
+
+CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-test"}
+
+
+@contextmanager
+def minio(folder):
+    """Yields the address of a run's folder in it."""
+    (folder / "data" / "results").mkdir(parents=True)
+    user, password = CREDENTIALS.values()
+    env = os.environ | {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(folder)}
+    # It would otherwise ask its maker's site for news.
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    endpoint = f"127.0.0.1:{(port := free_port())}"
+    command = [
+        program("minio-server", "minio", "*"),
+        "server",
+        "--quiet",
+        "--address",
+        endpoint,
+        folder / "data",
+    ]
+    with serving(command, port, folder / "minio.log", env, health="/minio/health/cluster"):
+        yield f"s3://results/run?endpoint_override={endpoint}&scheme=http&region=us-east-1"
 
 
 class S3Server:

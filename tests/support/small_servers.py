@@ -1,49 +1,17 @@
-"""conda-forge's Ollama and llama.cpp with a small real model, on loopback. micromamba installs them."""
+"""conda-forge's Ollama and llama.cpp with a small real model, on loopback."""
 
 import os
 import shutil
-import signal
 import subprocess
-import urllib.request
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from huggingface_hub import snapshot_download
 
-from tests.support.ray_cluster import REPOSITORY, free_port, wait_until
+from tests.support.programs import program, serving
+from tests.support.ray_cluster import free_port
 from tests.support.tiny_models import SMOL
 
 CONTEXT_TOKENS = 256
-PROGRAMS = Path(os.environ.get("EVALFLEET_TEST_PROGRAMS", REPOSITORY / ".venv" / "programs"))
-
-
-def program(package, name):
-    """Each in a folder of its own: in one, Ollama loads llama.cpp's libraries and crashes."""
-    if not (path := PROGRAMS / package / "bin" / name).exists():
-        install = ["micromamba", "create", "-y", "-q", "-p", PROGRAMS / package, "-c", "conda-forge"]
-        subprocess.run([*install, f"{package}=*=cpu*"], check=True)
-    return path
-
-
-@contextmanager
-def _serving(command, port, log, env=None):
-    url = f"http://127.0.0.1:{port}/v1"
-    with log.open("w") as output:
-        server = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
-
-    def is_healthy():
-        assert server.poll() is None, log.read_text()
-        with suppress(OSError), urllib.request.urlopen(f"{url}/models", timeout=5):
-            return True
-        return False
-
-    try:
-        wait_until(is_healthy, 120, str(command[0]))
-        yield url
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 @contextmanager
@@ -65,7 +33,7 @@ def ollama(folder):
         (folder / "Modelfile").write_text(modelfile)
         subprocess.run([binary, "create", name], cwd=folder, env=env, check=True, capture_output=True)
 
-    with _serving([binary, "serve"], port, folder / "ollama.log", env) as url:
+    with serving([binary, "serve"], port, folder / "ollama.log", env) as url:
         create("imported", "FROM ./weights")
         # The import does not recognise this model's way of splitting text, and would give " +" two tokens.
         imported, gguf = max(folder.glob(".ollama/models/blobs/*"), key=os.path.getsize), folder / "smol.gguf"
@@ -90,4 +58,4 @@ def llama_cpp(gguf, folder):
     # Larger batches go through BLAS, which converts all the weights each time.
     command += ["--ubatch-size", 16]
     env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    return _serving(list(map(str, command)), port, folder / "llama.log", env)
+    return serving(list(map(str, command)), port, folder / "llama.log", env)
