@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_TAG = r"(?:\w{1,12}[:|])?(?:think(?:ing|_fast(?:er)?)?|thought|reasoning)(?::\w{1,30})?"
+_TAG = r"(?:\w{1,12}[:|]|longcat_)?(?:think(?:ing|_fast(?:er)?)?|thought|reasoning|思考)(?::\w{1,30})?"
 _THINKING = {
     f"<{_TAG}>": f"</{_TAG}>",
     r"\[THINK\]": r"\[/THINK\]",  # Mistral
@@ -41,6 +41,9 @@ def split_thinking(text: str, *, opened: bool = False, cut_off: bool = False) ->
     closings = list(_CLOSING.finditer(text))
     if closings:
         thinking, answer = text[: closings[-1].start()], text[closings[-1].end() :].lstrip()
+        # A model that is asked for its reasoning may give it after the answer.
+        if not answer and not opened and (opening := _OPENING.search(thinking)):
+            thinking, answer = thinking[opening.end() :], thinking[: opening.start()].strip()
     elif opened:
         thinking, answer = text, ""
     else:

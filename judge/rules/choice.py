@@ -21,14 +21,15 @@ _CHOSEN = re.compile(
 _APPROVED = re.compile(
     r"(?:\b([A-Z]{1,2})\)? or \(?)?\b([A-Z]{1,2})\b"
     r"(?:\)|[).:] (?:(?! is )[^.\n,;]){1,40}| \([^()\n]{1,40}\))?"
-    r"(?: is (?:the |also )?(?:only )?(?:correct|right|best|answer)\b| [项項]?是?正[确確])"
+    r"(?: is (?:the |also )?(?:only )?(?:correct|right|best|answer)\b| [选選]?[项項]?是?正[确確])"
 )
 _LISTED = re.compile(_LABEL, re.MULTILINE)
 _MENTION = re.compile(rf"{NAMED}{_LETTER}|\(([A-Z]{{1,2}})\)|^([A-Z]{{1,2}})[.):]", re.MULTILINE)
 _LAST_WORD = re.compile(rf"(?:^|[:.,]|\b(?:is|so|be))\s*+{_LETTER}\.?$")
 _CLAUSE_BREAK = re.compile(r"\n|。|(?<!\b[A-Z])[.;!?] |, (?=but|so|not|while)| (?=but |not [(A-Z])")
 _DENIAL = re.compile(
-    r"\b(?:not|neither|wrong|incorrect|false|cannot|rules? out|ruled out|eliminat\w+)\b|n't\b|不|错"
+    r"\b(?:not|neither|wrong|incorrect|false|cannot|rules? out|ruled out|eliminat\w+)\b"
+    r"|\b(?:falsch|incorre[ct]+[ae])\b|n't\b|不|错"
 )
 _UNDECIDED = re.compile(
     r"\b(?:next|now|then),? (?:we|i|let)\b(?! (?:get|have|find|see|obtain) (?!to))"
@@ -37,15 +38,24 @@ _UNDECIDED = re.compile(
     r"|\bstill (?:ha|need)"
     r"|(?:\bnone of|\bnot|n't) (?:\w+ ){0,4}(?:options?|choices?|listed|offered|these|above)\b(?! \(?[a-z]\b)"
     r"|\bno (?:\w+ )?(?:option|choice|answer|way to)\b|\?$"
-    r"|\b(?:not (?:sure|enough)|unable|insufficient|unclear)\b"
+    r"|\b(?:not (?:sure|enough)|unable|insufficient|unclear|impossible to|more info\w+|please provide)\b"
     r"|(?:n't|not) (?:be )?(?:know|tell|say|decide|choose|determine|answer)"
+    r"|\banswer(?: is|:) (?:missing|n/a|none\W*$|[e-z]\W*$)|\b(?:options|choices) are:"
+    r"|(?<!other )(?<!remaining )\b(?:options|choices) (?:are|seem)(?: \w+){0,2} (?:wrong|incorrect)"
 )
-_RESULT = re.compile(
-    r"(?:=|\b(?:so|therefore|thus|hence|leaves|gives|gets?)\b).{0,80}\d|\bis \d\S*(?: \w+)?\.$"
+_PREMISE = re.compile(
+    r"(?i:\b(?:are given|let (?:\w+ ){1,2}be|suppose|assume|whether|(?:problem|question) (?:states|says))"
+    r"|^(?:if|consider|given(?=:)))\b"
+    r"(?P<clause>(?:(?! then )[^,]|,\d)*+)"
+    r"|\b(?:(?:more|less) than|at (?:least|most))(?P<bound> \d\S*(?: \w+)?)"
 )
+_LAST_VALUE = re.compile(r"(?:=|\b(?:is|are|(?!times|plus|minus)[a-z]+[^\Ws]s)) \$?\d\S*(?: \w+)?\.?$")
+_RESULT = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|leaves|gives|gets?)\b).{0,80}\d")
 _BROKEN_OFF = re.compile(r"(?:[,:=+(×*/-]| (?:the|an?|of|to|by|and|or|in|on|for|with|is|are|that|some|we))$")
 _FIRST_PART = re.compile(r"\(?([aA])[.)] +(?=\S)(?!(?:because|since|as|is)\b)")
-_BOXED_LETTER = re.compile(r"\W*(?i:(?:option|choice) )?\(?([A-Z]{1,2}|[a-z])(?:$|[).:,]| [a-z(]{2})")
+_BOXED_LETTER = re.compile(
+    r"\W*(?i:(?:option|choice) )?\(?([A-Z]{1,2}|[a-z])(?:$|[).:]|,(?: ?[A-Z],?)+$| [a-z(]{2})"
+)
 _LONGEST_VALUE = 12
 _JOINER = r"(?:[\s,;/&+()\[\].'\"]|\b(?i:and|both|only|options?|choices?)\b)"
 
@@ -98,10 +108,22 @@ class _Reader(Options):
         boxes, by_box = find_boxes(reply), final_answer(reply, stated, unstated)
         if not boxes or not boxes[-1].closed:
             return by_box
-        if (boxed := _BOXED_LETTER.match(plain(boxes[-1].content))) and boxed[1].upper() in self.letters:
+        working = [box for box in boxes if not self._opens_with_letter(box.content)]
+        if not working:
             return by_box
-        after = final_answer(reply[boxes[-1].end :], stated, _nothing if by_box else unstated)
-        return after or by_box or final_answer(reply[: boxes[0].start], stated, _nothing)
+        if working[-1] is boxes[-1]:
+            after = final_answer(reply[boxes[-1].end :], stated, _nothing if by_box else unstated)
+            by_box = after or by_box
+        if by_box or len(working) == len(boxes):
+            return by_box or final_answer(reply[: boxes[0].start], stated, _nothing)
+        aside = [box for box in working if not self.with_text(box.content)]
+        edges = [0, *(edge for box in aside for edge in (box.start, box.end)), len(reply)]
+        kept = (reply[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        return final_answer("…".join(kept), stated, _nothing)
+
+    def _opens_with_letter(self, text: str) -> bool:
+        found = _BOXED_LETTER.match(plain(text))
+        return found is not None and found[1].upper() in self.letters
 
     def listed(self, text: str) -> set[str]:
         """The letters of `A, C`, `(a) and (c)` or `AC`, if it is nothing but several letters."""
@@ -130,7 +152,8 @@ class _Reader(Options):
     def _stated(self, claim: Claim) -> str | None:
         text = plain(claim.text)
         sentence = without_explanation(text).removesuffix(".") + "."
-        return self.leading(text) or self.with_text(text) or self._only_mention(sentence)
+        named = self.leading(text) or self.with_text(text) or self._only_mention(sentence)
+        return named or self.with_amount(sentence[:-1])
 
     def _opening(self, text: str) -> str | None:
         return self.leading(_first_line(text))
@@ -165,7 +188,8 @@ class _Reader(Options):
         rest, has_second = start[label.end() :], re.search(r"(?<![^\s*])\(?[bB][.)]\** ", start)
         if label[1] == "A" and has_second:
             return text, True
-        is_part = (label[1] == "a" and (has_second or re.match(r"\S+ \S+ \S", rest))) or WORKING.match(rest)
+        is_part = label[1] == "a" and (has_second or re.match(r"\S+ \S+ \S", rest))
+        is_part = is_part or WORKING.match(rest) or _BROKEN_OFF.search(rest[-20:])
         return (rest, True) if is_part else (text, False)
 
     def _closing_option(self, text: str, lists_the_options: bool) -> str | None:
@@ -186,20 +210,40 @@ class _Reader(Options):
         clauses = list(filter(None, _CLAUSE_BREAK.split(text)))
         for number, (lead, clause) in enumerate(pairwise(["", *clauses]), 1):
             by_text, rest = self.within(clause)
-            by_letter = {found[found.lastindex or 0] for found in _MENTION.finditer(clause)}
-            named = (by_text | by_letter) & self.letters
+            named = self._asserted(clause, by_text)
             # The `not` of a long option is that option's own.
             own_words = rest if len(clause) - len(rest) > _LONGEST_VALUE else clause
             lower = (f"{lead} {own_words}" if lead.endswith(":") else own_words).lower()
             is_unfinished = _BROKEN_OFF.search(clause) or (not named and re.search(r" \w+ \w+$", clause))
-            is_outdone = is_a_number and not named and _RESULT.search(lower)
+            has_a_number = re.findall(r"\d", clause) != re.findall(r"\d", rest)
+            is_outdone = (is_a_number and not named and _RESULT.search(lower)) or (
+                (has_a_number or (is_a_number and not named)) and self._ends_on_another_value(clause)
+            )
             if _UNDECIDED.search(lower) or is_outdone or (is_unfinished and number == len(clauses)):
                 is_settled = False
             elif named and not _DENIAL.search(lower):
                 mentioned |= named
-                is_settled, is_a_number = True, re.findall(r"\d", clause) != re.findall(r"\d", rest)
+                is_settled, is_a_number = True, has_a_number
         letter = _only(mentioned)
         return letter if is_settled else None
+
+    def _asserted(self, clause: str, by_text: set[str]) -> set[str]:
+        """An option that is only given or supposed is not chosen."""
+        named = by_text | _mentioned(clause)
+        if named and (premise := _PREMISE.search(clause)):
+            inside = premise["clause"] or premise["bound"] or ""
+            outside = clause.replace(premise[0], "")
+            supposed = self.within(inside)[0] | _mentioned(inside)
+            named -= supposed - self.within(outside)[0] - _mentioned(outside)
+        return named & self.letters
+
+    def _ends_on_another_value(self, clause: str) -> bool:
+        value = _LAST_VALUE.search(clause := without_explanation(clause))
+        return value is not None and self.within(clause)[1].endswith(value[0])
+
+
+def _mentioned(text: str) -> set[str]:
+    return {found[found.lastindex or 0] for found in _MENTION.finditer(text)}
 
 
 def _approved(text: str) -> set[str]:

@@ -33,8 +33,9 @@ class Claim(NamedTuple):
 _LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ’", "abcdefghijklmnopqrstuvwxyz'")
 _MARKER = re.compile(
     r"answers?(?: to (?:the|this|your) (?:question|problem))?[*_\"]{0,3}"
-    r"(?: (?:is|are|would be|should be|must be|will be)\b[*_]{0,2} ?:?| ?[:：=>]|[ ]*+(?=\n))"
-    r"|####(?<!#####)(?!#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
+    r"(?: (?:is|are|would be|should be|must be|will be)\b[*_]{0,2} ?:?| ?[:：=>]"
+    r"| [-–—](?= [*(]*+[a-j]\W*+$)|[ ]*+(?=\n))"
+    r"|####(?<!#####)(?<!# ####)(?! ?#| *+\d{1,2}[.)] +[a-z*])|\na:(?= *+[-$.\d])"
 )
 _MARKER_WORDS = ("answer", "####", "\na:")
 """Finding the first of these is quicker than running the pattern up to it."""
@@ -80,12 +81,12 @@ _FILLER = r"[\s$,;.&*]|\\[()\[\], ;]|\\q?quad|\\text|[{}]|and|or|[a-z](?:_\w)? ?
 _JOINED = re.compile(
     rf"(?:{_FILLER})*+|[^.\n]{{0,20}}\.?\s*+\b(?:or|alternatively|and the (?:second|other))\b[^.\n]{{0,25}}"
 )
-_EMPTY_BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{\s*+(?:\}|\Z)")
+_EMPTY_BOX = re.compile(r"\\(?:boxed|fbox)\s*+(?:\{\s*+\}|\{?\s*+\Z)")
 _ABOUT_THE_FORMAT = re.compile(
     r"\b(?:in|within|inside|into|us(?:e|ing)|with|the|as asked)\W*$"
     r"|\b(?:enclose|wrap|format|instruct|request)|放"
 )
-_ANNOUNCEMENT = re.compile(r"(?:[\W\d_]|\b(?:so|therefore|thus|hence|the|my|final|answer|is)\b)*+")
+_LEADS_TO_A_RESULT = re.compile(r"(?:\b(?:is|are|be|gets?|gives)|=)[\s$:\\(\[]*$")
 _NEGATED = re.compile(r"\b(?:not|rather than|instead of) [$\\( ]*$")
 _DOUBTED = re.compile(r"[^.\n]{0,20}[. ]{1,2}\(?or (?:maybe|perhaps|possibly|it (?:could|might) be)\b")
 _RIVAL_INTEGER = re.compile(r"[$,]{0,2} or \$?(-?\d+)\$?\.?(?:\n|$)")
@@ -163,13 +164,18 @@ def _claims(reply: str, lower: str) -> Iterator[Claim]:
 
 
 def _blank_answer(lower: str, boxes: list[Box]) -> re.Match[str] | None:
-    """An empty box after the last filled one withdraws it, unless it restates it or echoes the prompt."""
-    if not boxes or not (blanks := list(_EMPTY_BOX.finditer(lower, boxes[-1].end))):
+    """An empty last box withdraws what came before, unless the model is looping or echoes the prompt."""
+    after = boxes[-1].end if boxes else 0
+    if "box" not in lower or not (blanks := list(_EMPTY_BOX.finditer(lower, after))):
         return None
-    gap = lower[boxes[-1].end : blanks[-1].start()]
+    gap = lower[after : blanks[-1].start()]
+    if not boxes and (
+        re.search(r"\w", lower[blanks[-1].end() :]) or not _LEADS_TO_A_RESULT.search(gap[-20:])
+    ):
+        return None
     is_looping = len(boxes) > 1 and boxes[-1].content == boxes[-2].content and not SECOND_THOUGHT.search(gap)
     is_echo = _ABOUT_THE_FORMAT.search(re.split(r"[.\n]", gap[-80:])[-1])
-    return None if is_looping or is_echo or _ANNOUNCEMENT.fullmatch(gap) else blanks[-1]
+    return None if is_looping or is_echo else blanks[-1]
 
 
 def _only_describes(claim: Claim, box: Box) -> bool:

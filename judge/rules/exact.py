@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import partial
 
 from evalfleet.grading import Answer, Verdict
 from judge.rules.claims import (
@@ -16,7 +17,7 @@ from judge.rules.numerals import TEXT_COMMAND
 from judge.rules.reply import own_reply
 from judge.rules.rule import Rule
 
-_TYPOGRAPHY = str.maketrans("‘’“”−–。", "''\"\"--.", "\u200b\ufeff")
+_TYPOGRAPHY = str.maketrans("‘’“”«»「」−–。", '\'\'""""""--.', "\u200b\ufeff")
 _TEXT = re.compile(rf"{TEXT_COMMAND}\{{([^{{}}]*)\}}")
 _WRAPPED = re.compile(r"([*`$\"'])(.+)\1|\\\((.+)\\\)|(.*[^.\d!])[.!]|(.*\d)\.|([^*]+)\*\*")
 _BEFORE_A_SENTENCE = re.compile(
@@ -24,9 +25,12 @@ _BEFORE_A_SENTENCE = re.compile(
     r"(?=[-#*(]*+ ?(?:[A-Z]\S*+(?: \S++){0,5}? [a-z]++ \S|[A-Z]\S*+ \S++ [^\n]*[.!]"
     r"|(?i:explanation|reason)|[^\x00-\u03ff]{6}))"
     r"|。(?=\S)|\n\s*+(?=(?:it|this|that|the|because|since) (?:\S++ ){2})"
+    r"|\n\n(?=---|[^\n]{0,40}? (?:[a-z]{2}|\d))|(?<=[A-Z])\. (?=(?:It|This|The) [a-z])"
+    r"|(?=,? because |, since | [—–] (?:it|this|that|they|which) )"
 )
 _UNSURE = re.compile(
-    r"\W*+(?:or|and|but|however|no\W\s|not (?:really|quite)|(?:that|this|it) is(?:n't| not))\b"
+    r"\W*+(?:or|and|but|however|no\W\s|not (?:really|quite)"
+    r"|(?P<denial>(?:(?:that|this|it) )?is(?:n't| not)))\b"
     r"|.*\b(?:maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be|not sure)\b"
 )
 _MOST_WRAPPINGS = 8
@@ -67,18 +71,23 @@ def _read(text: str, reference: str | None = None) -> str | None:
         opening = _opening(prose)
         return bare_text(prose if opening != prose and bare_text(prose) == reference else opening)
 
-    return final_answer(own_reply(text), _stated, unstated) or None
+    return final_answer(own_reply(text), partial(_stated, reference), unstated) or None
 
 
 def _opening(prose: str) -> str:
     """What stands before an explanation in whole sentences, unless that takes it back."""
     start = _BEFORE_A_SENTENCE.search(prose[: 2 * LONGEST_ANSWER])
     rest = prose[start.end() :].lower() if start else ""
-    if not start or _UNSURE.match(rest) or SECOND_THOUGHT.search(rest[:25]):
+    if not start or SECOND_THOUGHT.search(rest[:25]):
         return prose
-    return prose[: start.end()].lstrip("# ")
+    opening, unsure = prose[: start.end()].lstrip("# "), _UNSURE.match(rest)
+    return prose if unsure and not (unsure["denial"] and bare_text(opening) in ("no", "false")) else opening
 
 
-def _stated(claim: Claim) -> str | None:
-    explained = re.search(r"\b(?:because|since)\b", claim.text) and not claim.boxed
-    return bare_text(without_explanation(claim.text) if explained else claim.text) or None
+def _stated(reference: str | None, claim: Claim) -> str | None:
+    text = claim.text
+    if not claim.boxed and bare_text(text) != reference:
+        if re.match(r"(?:based on|(?:confirm|support|deriv|explain)ed (?:by|from|in)) ", text):
+            return None
+        text = without_explanation(text) if re.search(r"\b(?:because|since)\b", text) else text
+    return bare_text(text if "\\[" in text else text.removesuffix("\\]")) or None

@@ -4,14 +4,19 @@ import json
 import re
 from contextlib import suppress
 
+from judge.rules.languages import ANSWER_WORDS
+
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
 _FIELD = re.compile(
     r"""["'](?P<final>final[ _-]?)?(?:(?:correct|selected|chosen|best|my)[ _-]?)?"""
-    r"""(?:(?P<answer>answer|答案)(?:s|[ _-]?(?:letter|choice|value))?|ans|result|choice|option|value)["']"""
+    rf"(?:(?P<answer>answer|答案|{'|'.join(ANSWER_WORDS)})(?:s|[ _-]?(?:letter|choice|value))?"
+    r"""|ans|result|choice|option|value|solution(?=.\s*+:\s*+-?\d))["']"""
+    r"""(?:\s*+:\s*+\{\s*+["'](?:value|number|letter|choice|option|text)["'])?"""
     rf"\s*+:\s*+(?P<value>{_STRING}|\[(?:{_STRING}|[^\[\]{{}}\"'])*+\]|[^\s,{{}}\[\"'](?:[^,}}\n]|,(?=\d))*+)",
     re.IGNORECASE | re.DOTALL,
 )
 _OPENING = re.compile(r"""\{\s*+["']""")
+_REASONING_FIRST = re.compile(r'(?:```json\s*+)?\{\s*+"(?:reason|thought|think|explanation|analysis|steps)')
 _REST_OF_OBJECT = re.compile(rf"(?:{_STRING}|[^{{}}\"]|\{{(?:{_STRING}|[^{{}}\"])*+\}})*+\}}?", re.DOTALL)
 
 
@@ -20,7 +25,8 @@ def field_as_sentence(text: str) -> str:
     opening = _OPENING.search(text)
     fields = list(_FIELD.finditer(text, opening.start())) if opening else []
     if not (opening and fields):
-        return text
+        is_cut_off = _REASONING_FIRST.match(text) and text.count("{") > text.count("}")
+        return "" if is_cut_off else text
     field = max(reversed(fields), key=lambda field: (bool(field["answer"]), bool(field["final"])))
     rest = _REST_OF_OBJECT.match(text, field.end())
     after = text[rest.end() :] if rest else ""

@@ -57,12 +57,13 @@ _LAYOUT = _compile(
     (r"\\(?:text)?color\{\w+\}", ""),
     (r"(?<=\d)(?:\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?|\^\{(?:st|nd|rd|th)\})", ""),
     (r"\s+", " "),
-    (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
+    (r"(?<=[\w)])\*\*(?=[A-Za-z\d(-])", "^"),
     (r"\*\*", ""),
     (rf"{TEXT_COMMAND} ?\{{(?P<content>(?:[^{{}}]|\{{[^{{}}]*\}})*+)\}}", _unwrap_text),
 )
 _NOTATION = _compile(
     (r"(?i)^(?:\\text\{)?(?:the )?(?:final )?answer(?: is|:)\}?", ""),
+    (r"^[A-Z][a-z]{2}[a-z\d ]*:", ""),
     (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
     (r"\{([^{}]+)\\over ([^{}]+)\}|^([^{}]+)\\over ([^{}]+)$", r"\\frac{\1\3}{\2\4}"),
     (r"\\(le|ge|ne)q(?:slant)?(?![a-z])", r"\\\1"),
@@ -123,7 +124,7 @@ def tidy(answer: str) -> str:
     text = fold_unicode(answer.replace("ℝ", "\\mathbb{R}")).translate(_UNICODE)
     if "\\begin" not in text:  # Backslashes that were doubled on their way through JSON.
         text = text.replace("\\\\", "\\")
-    text = _rewrite(_LAYOUT, text).rstrip(" .,。").lstrip()
+    text = _rewrite(_LAYOUT, text).rstrip(" .,。।").lstrip()
     if re.fullmatch(r"(?:\\text\{)?[A-Za-z -]+\}?", text):
         words = text.removeprefix("\\text{").removesuffix("}")
         digits = re.sub(r"^(?:negative|minus) ", "-", words_to_digits(words.lower()))

@@ -34,16 +34,24 @@ _LEADS_TO_VALUE = re.compile(
     r"|(?:(?<!不)是|[为為得は]|等[于於]|所以)[:：]?"
 )
 _VALUE_AND_UNIT = re.compile(rf"(?:(?!{SCRIPT})[^\n。])++{SCRIPT}{{1,4}}[.。]?|{SCRIPT}{{1,8}}[.。]?")
-_QUOTED = re.compile(r"(?<![\w)}'\\])(?:['‘\"“„«「]|``)([^'‘’\"“”«»\n]{1,200}?)(?:''|['’\"”“»」])(?![\w'])")
+_QUOTED = re.compile(
+    r"(?<![\w)}'\\])(?:['‘\"“„«「『]|``)([^'‘’\"“”«»\n]{1,200}?)(?:''|['’\"”“»」』])(?![\w'])"
+)
+_ITALIC = re.compile(r"(?<!\S)(\*|__?)(?P<text>[^\s*_][^*_\n]{0,200})(?<! )\1(?![\w*({\\])")
+_PRIME = re.compile(r"(?<![A-Za-z])[A-Za-z]'(?![a-z])")
 # The `!` after a number in a sentence, as against one in a formula or before a noun: `5! ways`.
 _EXCLAMATION = re.compile(
-    r"(?<![-+*/×^!\d.,])(?<![-+*/×] )(?P<number>[-*]*+\d(?:[\d/]|[.,]\d)*+[%*]*+)!++"
+    r"(?P<number>(?<![-+*/×^!\d.,])(?<![-+*/×] )[-*]*+\d(?:[\d/]|[.,]\d)*+[%*'\"”]*+|[}π]|\\pi)!++[\"”]?"
     r"(?=\**(?:\s*+$|\s++(?:[^-+*/=×\\$}(\da-z]|\(\w+ [a-z]{2})))"
 )
-_COUNT = r"\$?(?:\\boxed\{)?\*{0,2}(-?(?:\\?\$)?\d(?:[\d/]|[.,]\d){0,30}+%?)\**+\}?\$?"
-_NOUN = r"(?: (?!(?:and|or|not|than|times|plus|minus|is|are)\b)[A-Za-z][a-z-]{1,20}+){1,3}"
-_COUNTED = re.compile(rf"(?<![\w.,/]){_COUNT}({_NOUN})")
-_COUNTED_LIST = re.compile(rf"{_COUNTED.pattern}(?:\**+(?:,|,? and) {_COUNT}{_NOUN}){{1,9}}\**+")
+_COUNT = r"(?:\$|\\\( ?)?(?:\\boxed\{)?\*{0,2}(-?(?:\\?\$)?\d(?:[\d/]|[.,]\d){0,30}+%?)\**+\}?(?:\$| ?\\\))?"
+_NOUN = (
+    r"(?:(?: (?!(?:and|or|not|than|times|plus|minus|is|are|und|et)\b)[A-Za-z][a-zà-ÿ'’-]{1,20}+){1,3}"
+    rf"| ?(?:(?![和与と或]){SCRIPT}){{1,8}}+)"
+)
+_AND = r"\**+(?:[,;，] ?|,? (?:and|&|[ye]|und|et|и) |[和与と、]|\n[-*•] )"
+_COUNTED = re.compile(rf"(?<![A-Za-z\d_.,/]){_COUNT}({_NOUN})")
+_COUNTED_LIST = re.compile(rf"{_COUNTED.pattern}(?:{_AND}{_COUNT}{_NOUN}){{1,9}}\**+")
 _REMARK = re.compile(
     r"(?:not|correct|right|wrong|valid|unique|consistent|verified|confirmed|reasonable|as|shown|above)\b"
 )
@@ -83,6 +91,10 @@ class MathRule(Rule[str]):
         correct, reason = None, None
         if expected == given or _SPACE.sub("", reference) == _SPACE.sub("", prediction):
             correct = True
+        elif "=" not in reference + prediction and bool(_PRIME.search(reference)) != bool(
+            _PRIME.search(prediction)
+        ):
+            correct = False  # The parser drops primes.
         elif isinstance(expected, Quantity) and isinstance(given, Quantity):
             correct = plainly_equal(expected, given)
         if correct is None:
@@ -106,17 +118,19 @@ def read_math(reply: str, question: str = "") -> str | None:
 
 def _as_list(counts: re.Match[str], *, is_tuple: bool) -> str:
     """`14 goats and 6 geese` as one formula, for a question with several answers."""
-    items = ", ".join(f"{count}\\text{{{noun}}}" for count, noun in _COUNTED.findall(counts[0]))
+    items = ", ".join(
+        f"{count}\\text{{{re.sub('[^A-Za-z ]', '', noun)}}}" for count, noun in _COUNTED.findall(counts[0])
+    )
     items = items.replace("\\$", "$").replace("$", "\\$")
     items = f"({items})" if is_tuple else items
     return f"\\boxed{{{items}}}" if "\\boxed" in counts[0] else f"\\({items}\\)"
 
 
 def _stated(claim: Claim) -> str | None:
-    text = _QUOTED.sub(r"\1", claim.text)
+    text = _ITALIC.sub(r"\g<text>", _QUOTED.sub(r"\1", claim.text))
     if claim.boxed:
         return text
-    text = without_explanation(text).strip("* ")
+    text = without_explanation(text).strip("* ").removesuffix(".").removesuffix(", respectively")
     if formulas := _FORMULAS.match(text):
         return _right_side(formulas[0])
     if _REMARK.match(text):

@@ -46,7 +46,7 @@ _PIECE_BEFORE = re.compile(
 )
 _PIECE_AFTER = re.compile(
     r" ?(?:[\^√π±]|\\(?:pi|sqrt|pm|frac)|[-+×÷*] ?[$(]?\d|\+ ?\w)"
-    r"|[:.,]\d|[xyzni]\b(?! (?:as|more|faster))| ?[-+×÷/=] ?$"
+    r"|[:.,]\d|[xyzni]\b(?! (?:as|more|faster))| ?[-+×÷/=] ?$|!(?:\$| (?:ways|order|arrange|permut))"
 )
 
 
@@ -94,6 +94,8 @@ def stated_number(claim: Claim, question: str = "") -> Number | None:
         return Number(Fraction(int(claim.text)))
     if (bare := NUMERAL.fullmatch(claim.text)) and (number := number_of(bare)):
         return number
+    if claim.boxed and re.search(r"\d!$", claim.text):
+        raise NoSingleAnswer
     text = without_explanation(plain_text(_CALCULATOR_NOTE.sub("", claim.text)))
     text = _CONCLUSION.split(re.sub(r"(?<=[\w*$%]) \([^()]*=[^()]*\)", "", text))[-1]
     text = re.sub(r"^([ $]*-) +", r"\1", text)

@@ -15,6 +15,7 @@ _LOOK_ALIKES = str.maketrans(dict.fromkeys("−–‐‑‒﹣", "-") | {"⁄": 
 _SUPERSCRIPTS = re.compile("[⁺⁻⁰¹²³⁴-⁹ⁿ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _MYRIADS = re.compile(r"(?<=\d) ?([万萬亿億])(?!\d)")
+_NEGATIVE = re.compile(r"(?:(?<![胜勝正])[负負]|零下|マイナス|마이너스) ?(?=\d)")
 _OTHER_DIGIT = re.compile(r"(?![0-9])\d")
 _THIN_GROUP = re.compile(r"(?<=\d)(?:,\\! *|\{,\} ?|\\[, ]|[\u2009\u202f\xa0'’_])(?=\d{3}(?!\d))")
 _LATEX_TO_PLAIN = [
@@ -82,6 +83,7 @@ def fold_unicode(text: str) -> str:
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(lambda run: f"^{{{run[0]}}}", text)
         text = _MYRIADS.sub(lambda scale: "e4" if scale[1] in "万萬" else "e8", text)
+        text = _NEGATIVE.sub("-", text)
         text = _VULGAR_FRACTION.sub(
             lambda part: "\\frac{{{}}}{{{}}}".format(*_nfkc(part[0]).split("⁄")), text
         )

@@ -19,9 +19,11 @@ WORKING = re.compile(
 
 _MARKUP = re.compile(r"\*\*|__|[`$]|(?<![\w*])\*(?=[\w(])|(?<=[\w)])\*(?![\w*])")
 _ADVERB = r"(?i:(?:clearly|probably|most likely|likely|therefore|definitely|either|both),? )"
+_OPERATOR = r" ?[=≈]| [<>≤≥≠+×∪∩∝] | ?\\(?:c[au]p|[lgn]eq?|in|propto|subset)\b"
 _LEADING = re.compile(
     rf"[\s\"'“「]*+{_ADVERB}?(?P<named>{NAMED})?(?P<bracket>[(\[{{<【] ?)?"
-    r"(?P<letter>[A-Z]{2}|[A-Za-z])(?![\w+^]|['’-]\w|\.\w| ?[=≈])(?P<closing> ?[)\]}>】.:,\"']+)?(?P<rest>.*)"
+    rf"(?P<letter>[A-Z]{{2}}|[A-Za-z])(?![\w+^]|['’-]\w|\.\w|{_OPERATOR})"
+    r"(?P<closing> ?[)\]}>】.:,\"']+)?(?P<rest>.*)"
 )
 _RIVAL = re.compile(
     rf"(?:^\s*+(?:[/&]|and\b)?|(?i:\b(?:or|maybe|perhaps|possibly|could (?:also )?be)\b))\s*+{NAMED}?"
@@ -50,6 +52,12 @@ class Options:
             return None
         return next((letter for letter in found if letter in self._preferred), found[0] if found else None)
 
+    def with_amount(self, text: str) -> str | None:
+        """`30` names the one option that is `30 kg`."""
+        amount = re.compile(rf"{re.escape(text)} [^\W\d_]+")
+        found = [letter for letter, (option, _) in self._texts.items() if amount.fullmatch(option)]
+        return found[0] if len(found) == 1 and re.fullmatch(r"-?[\d.,]*\d", text) else None
+
     def leading(self, text: str) -> str | None:
         """The letter that `text` opens with, unless it is a word: `A cat`, `a prime`, `I think`."""
         found = _LEADING.match(text.strip())
@@ -66,7 +74,7 @@ class Options:
             return letter
         if rivals or named:
             raise NoSingleAnswer
-        if letter == "A" and found["closing"] and WORKING.match(rest):
+        if letter == "A" and found["closing"] and (WORKING.match(rest) or re.search(r"\. \(?b\) ", rest)):
             return None
         is_marked = found["named"] or found["bracket"] or found["closing"]
         could_be_a_word = letter in "AI" or found["letter"].islower()

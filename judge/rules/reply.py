@@ -9,20 +9,26 @@ from judge.rules.numerals import TEXT_COMMAND
 
 _COLOUR = re.compile(r"\x1b\[[\d;:?]*+[A-Za-z]|\x1b\(B|\\(?:033|x1[bB]|u001[bB]|e)\[[\d;]*+m")
 # A server that hides special tokens leaves only the names of gpt-oss's channels.
-_HIDDEN_CHANNELS = re.compile(r"\Aanalysis(?=[A-Z\d])(?!.*assistantfinal).*|\A.*assistantfinal", re.DOTALL)
+_HIDDEN_CHANNELS = re.compile(
+    r"\Aanalysis(?=[A-Z\d])(?!.*assistantfinal).*|\A.*(?:assistantfinal|\[BEGIN FINAL RESPONSE\])", re.DOTALL
+)
 # Tags that a prompt may ask for. A task's own code may want them, so only the graders drop them.
 _SCRATCHPAD = re.compile(
-    r"\A\s*+<\|?(scratchpad|analysis|thoughts|think(?:ing)?(?=\|)|reflection|inner_monologue)\|?>"
+    r"\A\s*+<\|?(scratch_?pad|analysis|reason|thoughts|think(?:ing)?(?=\|)|reflection|inner_monologue)\|?>"
     r"(?:(?!.*\1\|?>).*|.*<\W{1,2}\1\|?>(?=\s*+\S))|\A<\|channel\|>commentary.*",
     re.DOTALL | re.IGNORECASE,
 )
-_EMPHASIS = re.compile(r"([*_])\1\1+")
+_EMPHASIS = re.compile(r"[*_]{3,}")
+_HTML_EMPHASIS = re.compile(r"<(b|strong|i|em|u)>([^<>\n]++)</\1>")
 _BOX_TOKENS = {"<|begin_of_box|>": "\\boxed{", "<|end_of_box|>": "}"}
 _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>|</?response>")
 _TYPESET_MARKER = re.compile(
-    rf"{TEXT_COMMAND} ?\{{([^{{}}]{{0,30}}?\banswer\b[^{{}}]{{0,60}})\}}", re.IGNORECASE
+    rf"(?:(?:{TEXT_COMMAND}|\\underline) ?\{{|\{{\\bf )([^{{}}]{{0,30}}?\banswer\b[^{{}}]{{0,60}})\}}",
+    re.IGNORECASE,
 )
-_END_OF_TURN = re.compile(r"<\|(?:im_end|eot_id|end_?of_?text|separator|return)\|>|</s>|<end_of_turn>")
+_END_OF_TURN = re.compile(
+    r"<\|(?:im_end|eot_id|end_?of_?text|separator|return)\|>|</s>|<end_of_turn>|\[END FINAL RESPONSE\]"
+)
 _STRUCK_OUT = re.compile(r"(?<!\S)~~[^~\s][^~\n]*+~~ ?")
 _HEADING_WORDS = ("uestion", "QUESTION", "Q", "Problem", "Exercise", "User", "Human")
 _HEADING = re.compile(
@@ -45,6 +51,9 @@ def own_reply(response: str) -> str:
     if response.isdigit():
         return response
     text = in_english(_without_markup(_without_thinking(response))).strip()
+    if "\\" in text and "answer" in text.lower():
+        for _ in range(2):  # As in \text{\textbf{Answer:}}.
+            text = _TYPESET_MARKER.sub(lambda command: command[1].replace("\\ ", " "), text)
     if (last := _LAST_LINE.search(text)) and _UNHEADED_QUESTION.match(text, last.end()):
         text = text[: last.end()]
     if any(map(text.__contains__, _HEADING_WORDS)):
@@ -55,7 +64,7 @@ def own_reply(response: str) -> str:
 def _without_thinking(text: str) -> str:
     if "[" in text:
         text = _COLOUR.sub("", text)
-    if "assistantfinal" in text or text.startswith("analysis"):
+    if "assistantfinal" in text or "[BEGIN" in text or text.startswith("analysis"):
         text = _HIDDEN_CHANNELS.sub("", text)
     if text.count("<") > 2 * text.count("<<") or "[" in text or "◁" in text or text.startswith("Here"):
         text = _END_OF_TURN.split(_SCRATCHPAD.sub("", split_thinking(text)[1], count=1), maxsplit=1)[0]
@@ -67,16 +76,16 @@ def _without_markup(text: str) -> str:
         text = _SPECIAL_TOKEN.sub(lambda token: _BOX_TOKENS.get(token[0], ""), text)
     if "~~" in text:
         text = _STRUCK_OUT.sub("", text)
-    if "\\" in text and "answer" in text.lower():
-        text = _TYPESET_MARKER.sub(lambda command: command[1].replace("\\ ", " "), text)
-    if "***" in text or "___" in text:
-        text = _EMPHASIS.sub(r"\1\1", text)
+    if "</" in text:
+        text = _HTML_EMPHASIS.sub(r"**\2**", text)
+    if "***" in text or "_" in text:
+        text = _EMPHASIS.sub(lambda run: "**" if "*" in run[0] else "__", text)
     return text.replace("\r\n", "\n")
 
 
 def _next_question(text: str) -> int:
     """A model may also restate its question, or number its own sub-questions. Those end nothing."""
-    headings = [heading for heading in _HEADING.finditer(text) if not _labels_an_amount(heading)]
+    headings = [heading for heading in _HEADING.finditer(text) if not _is_only_a_label(heading)]
     if not headings:
         return len(text)
     first = headings[0]
@@ -89,6 +98,8 @@ def _next_question(text: str) -> int:
     return next(later, len(text))
 
 
-def _labels_an_amount(heading: re.Match[str]) -> bool:
-    """Such as `Exercise: 2 hours` in a list. `Question:` alone is how few-shot prompts go on."""
+def _is_only_a_label(heading: re.Match[str]) -> bool:
+    """Inside JSON, or as `Exercise: 2 hours` in a list. `Question:` alone is how few-shot prompts go on."""
+    if heading.string.startswith(("{", "```json")) and not heading[0].startswith("\n"):
+        return True
     return not heading[0].endswith("Question:") and bool(_AMOUNT.match(heading.string, heading.end()))

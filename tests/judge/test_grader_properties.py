@@ -128,6 +128,13 @@ def test_order_matters_in_a_tuple_and_not_in_a_list(data, items):
         "1! ",
         "答案1或",
         "1 a, ",
+        "1只和",
+        "<b>",
+        "if a is 1",
+        r"\boxed{A} \boxed{x} ",
+        r"\boxed ",
+        "答：1",
+        "Antwort A ",
     ],
     ids=ascii,
 )

@@ -7,6 +7,7 @@ FAMILIES = [
     ("<think:a1>", "</think:a1>"),
     ("<seed:think>", "</seed:think>"),
     ("<ifm|think_fast>", "</ifm|think_fast>"),
+    ("<longcat_think>", "</longcat_think>"),
     ("[THINK]", "[/THINK]"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
@@ -27,6 +28,11 @@ def test_thinking_is_kept_apart_and_holds_no_answer_until_it_ends(opening, closi
     assert split_thinking(f"3?{closing}4", opened=True) == ("3?", "4")
     assert split_thinking(f"{opening}3?") == ("3?", "")
     assert opens_thinking(f"assistant{opening}")
+
+
+def test_reasoning_may_follow_the_answer():
+    assert split_thinking("4\n<reasoning>2 + 2</reasoning>") == ("2 + 2", "4")
+    assert split_thinking("4? <think>Hm.</think>", opened=True) == ("4? Hm.", "")
 
 
 def test_thinking_that_is_announced_in_words():
