@@ -23,7 +23,7 @@ from evalfleet.models import Prompt, Request, template_args
 from evalfleet.options import InnerName, Name, Options
 from evalfleet.options.marks import Mark
 from evalfleet.system.letters import lettered, option_letters
-from evalfleet.system.references import accepted_answers
+from evalfleet.system.references import accepted_answers, decimal_comma_notes
 from evalfleet.task import Context, Sample, Solution, Task
 from judge.sandbox.python_tests import TESTS_NAMES, tests_in
 
@@ -161,18 +161,15 @@ class Custom(Task[CustomOptions]):
     def reference(self, column: str, row: Row) -> str:
         if self.options.grader == "python-tests":
             return tests_in(row, column)
-        is_named_as_a_list = column in LIST_NAMES and not self.options.answer_field
-        if (self.options.accepted_answers or is_named_as_a_list) and row.filled(column):
-            row = Row({column: row.items_of(column)}, row.where)
-        return final_answer(row.reference(column, as_typed=self.options.grader in ("exact", "llm")))
+        is_list = self.options.accepted_answers or (column in LIST_NAMES and not self.options.answer_field)
+        return final_answer(row.reference(column, self.options.grader in ("exact", "llm"), is_list=is_list))
 
     def note_misreadings(self, column: str, references: list[str]) -> None:
         if any(len(accepted_answers(reference)) > 1 for reference in references):
             self.notes.append(f"A list in {column!r} is one of accepted answers: any one of them is right.")
         elif all(reference.startswith(('["', "['")) for reference in references):
             self.notes.append(f"{column!r} is taken as text. If it lists answers, give --accepted-answers.")
-        if comma := next((text for text in references if re.fullmatch(r"-?\d+,\d\d?", text.strip())), None):
-            self.notes.append(f"An answer such as {comma} is not read as one number. Use a decimal point.")
+        self.notes += decimal_comma_notes(references)
 
     def default_template(self, letters: Collection[str]) -> str:
         """The same for every question, so that it does not give away how many choices are right."""

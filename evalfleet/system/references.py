@@ -1,7 +1,8 @@
 """A reference that accepts several answers. It stays text, which people and a judge model can read too."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 _ANY_OF = "Any of: "
@@ -16,3 +17,10 @@ def accepted_answers(reference: str) -> list[str]:
         with suppress(ValueError, RecursionError):
             return list(map(str, json.loads(reference.removeprefix(_ANY_OF))))
     return [reference]
+
+
+def decimal_comma_notes(references: Iterable[str]) -> list[str]:
+    """Not a refusal, since `2,5` may be a list of two."""
+    texts = (text.strip() for reference in references for text in accepted_answers(reference))
+    comma = next(filter(re.compile(r"-?\d+(?:\.\d{3})*,\d\d?").fullmatch, texts), None)
+    return [f"An answer such as {comma} is not read as one number. Use a decimal point."] if comma else []

@@ -192,6 +192,13 @@ def test_a_decimal_comma_is_noted(load):
     assert "Use a decimal point" in load([{"question": "q", "answer": "2,5"}])[0].notes[0]
 
 
+@pytest.mark.parametrize("cell", ["1.250", '"7\n1.250"'])
+def test_an_accepted_answer_that_decimal_commas_put_in_doubt_is_refused(tmp_path, cell):
+    (path := tmp_path / "q.csv").write_text(f"question;answers\nq;{cell}\nq;2,5\n")
+    with pytest.raises(BadInput, match=r"line 2: .* decimal commas"):
+        custom("--local-data-path", path)
+
+
 def test_text_that_looks_like_a_list_stays_text_and_names_the_flag(load):
     task, [sample] = load([{"question": "Sort b, a.", "answer": '["a", "b"]'}], suffix="csv")
 

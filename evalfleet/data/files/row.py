@@ -68,25 +68,33 @@ class Row(Mapping[str, Any]):
             raise BadInput(f"{self.where}: {name!r} is empty. Fill it in, or remove the row.")
         return value
 
-    def reference(self, name: str, as_typed: bool = False) -> str:
+    def reference(self, name: str, as_typed: bool = False, *, is_list: bool = False) -> str:
         """The value as a reference for the graders. A list is one of accepted answers.
 
         A number that the file's decimal commas put in doubt is refused, unless it is compared `as_typed`.
         """
-        value = self.get(name)
+        value = self.items_of(name) if is_list and self.filled(name) else self.get(name)
         if name in self and (is_blank(value) or (isinstance(value, list) and all(map(is_blank, value)))):
             raise Ungradable(f"{self.where}: {name!r} is {'null' if value is None else 'empty'}. Fill it in.")
         if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
-            return any_of([as_text(item) for item in value if not is_blank(item)])
-        text = self.text(name)
-        if self._has_decimal_commas and not as_typed and (number := _IN_DOUBT.search(text)):
+            texts = [as_text(item) for item in value if not is_blank(item)]
+        elif is_list and value:
+            raise BadInput(f"{self.where}: {name!r} holds a list. Expected text or a number in each item.")
+        else:
+            texts = [self.text(name)]
+        if self._has_decimal_commas and not as_typed:
+            for text in texts:
+                self._refuse_if_in_doubt(text)
+        return any_of(texts)
+
+    def _refuse_if_in_doubt(self, text: str) -> None:
+        if number := _IN_DOUBT.search(text):
             whole, rest = number.groups()
             raise BadInput(
                 f"{self.where}: the file seems to use decimal commas, so {excerpt(text[number.start(1) :])} "
                 f"could be {whole}{rest} or {whole}.{rest}0. Write it as one of those: the graders read "
                 "a decimal point."
             )
-        return text
 
     def items_of(self, name: str) -> list[Any]:
         """A list, also from a cell that holds one as JSON, as Python prints it, or with an item a line."""

@@ -50,6 +50,11 @@ def test_rows_come_back_in_order_with_their_verdicts(tmp_path, grade):
     ]
 
 
+def test_a_reference_with_a_decimal_comma_is_noted(evalfleet, tmp_path):
+    (path := tmp_path / "outputs.csv").write_text("response;reference\n1250.5;1.250,5\n")
+    assert "1.250,5 is not read as one number" in evalfleet("grade", path, "--grader", "math").err
+
+
 def test_choices_come_from_their_column(tmp_path, grade):
     path = tmp_path / "outputs.csv"
     path.write_text(
