@@ -9,7 +9,7 @@ from PIL import Image
 from evalfleet.analysis.report import render_report
 from evalfleet.analysis.report.prose import prose
 from evalfleet.store.spec import Progress
-from tests.support.browser import off_the_screen
+from tests.support.browser import PHONE, off_the_screen
 from tests.support.stored_runs import answer, answers, failure, session, simulated_sessions, store_run
 
 LEFT_EDGE = """(node, word) => {
@@ -69,6 +69,20 @@ def test_nothing_lies_off_a_phones_screen(visit, tmp_path):
     page = visit(render_report([store_run(tmp_path, simulated_sessions(methods))]))
     assert off_the_screen(page) == []
     assert page.locator(".scores .whisker").first.bounding_box()["width"] > 250
+
+
+def test_a_long_conversation_can_be_read_to_its_end_on_a_phone(visit, tmp_path):
+    row = session("vanilla", 0, 0, True, turns=100)
+    row["messages"][-1]["content"] = "unbroken" * 500 + " Goodbye."
+    page = visit(render_report([store_run(tmp_path, [row])]))
+    page.set_viewport_size(PHONE)
+    page.locator("#list button").first.click()
+    last = page.locator("#sample").get_by_text("Goodbye.")
+    last.scroll_into_view_if_needed()
+    box = last.bounding_box()
+    assert box["x"] + box["width"] <= PHONE["width"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.inner_text("#sample").count("Here is step") == 99
 
 
 def test_a_report_names_its_run_and_words_its_notes(visit, tmp_path):
