@@ -116,6 +116,7 @@ def scraped(tmp_path_factory):
         sweep = {"tasks": "custom", "models": ["a", "b"], "base_url": adder.url, "num_questions": 4}
         sent = json.dumps(sweep | {"local_data_path": str(folder / "questions.jsonl")})
         service.wait_for(service.curl("/v1/sweeps", "-d", sent).json()["id"], kind="sweep")
+        wait_until(lambda: 2 in prometheus.ever("count(evalfleet_sweep_score)"))
         # Labels stay bounded: a finished run's driver leaves no series behind.
         wait_until(lambda: prometheus.now("count(ray_evalfleet_samples_total) or vector(0)") == [0])
         yield prometheus, questions, judge
