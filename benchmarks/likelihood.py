@@ -110,6 +110,8 @@ def measure_row(row: str, options: argparse.Namespace, scratch: Path) -> dict[st
         work = work._replace(task=work.whole or work.task, limit=0)
     if limit:
         work = work._replace(limit=int(limit[0]))
+    # Or whichever side goes first would pay for downloading the model and reading the libraries from disk.
+    evalfleet(work._replace(limit=1, shots=0), engine, options, scratch / "warm-up")
     ours = evalfleet(work, engine, options, scratch / "ours")
     sizes = options.batch_sizes or (["auto"] if engine == "vllm" else work.batch_sizes)
     theirs = {size: lm_eval(work, engine, size, options, scratch / size) for size in sizes}
