@@ -22,8 +22,15 @@ _CHOICE = {
     "text": TEXT,
     "message": {"role": "assistant", "content": TEXT},
 }
-_USAGE = {"prompt_tokens": 800, "completion_tokens": 20, "total_tokens": 820}
-_REPLY = orjson.dumps({"id": "0", "created": 0, "model": "simulated", "choices": [_CHOICE], "usage": _USAGE})
+
+
+def _reply(tokens: int) -> bytes:
+    usage = {"prompt_tokens": 800, "completion_tokens": tokens, "total_tokens": 800 + tokens}
+    return orjson.dumps({"id": "0", "created": 0, "model": "simulated", "choices": [_CHOICE], "usage": usage})
+
+
+_REPLIES = {length: _reply(20 * length) for length in (1, 4)}
+"""By how many times as long as usual the answer is."""
 
 
 @contextmanager
@@ -60,13 +67,15 @@ class _Server:
     async def complete(self, request: web.Request) -> web.Response:
         body = orjson.loads(await request.read())
         self._requests += 1
+        length = 1
         if self._slot_count:
             async with self._slots:
                 start = time.monotonic()
                 draws = random.Random(body["prompt"]) if self._by_question else self._random
-                await asyncio.sleep(self._seconds * (4 if draws.random() < 0.1 else 1))
+                length = 4 if draws.random() < 0.1 else 1
+                await asyncio.sleep(self._seconds * length)
                 self._held.append((start, time.monotonic()))
-        return web.Response(body=_REPLY, content_type="application/json")
+        return web.Response(body=_REPLIES[length], content_type="application/json")
 
     async def statistics(self, _: web.Request) -> web.Response:
         figures: dict[str, float] = {"requests": self._requests}

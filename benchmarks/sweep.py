@@ -12,6 +12,11 @@ from tests.support.commands import evalfleet_command
 from tests.support.ray_cluster import RayCluster
 
 MODELS = ["a", "b", "c", "d"]
+GRIDS = {
+    "one run": (MODELS[:1], True),
+    "4 models that answer the same questions at length": (MODELS, True),
+    "4 models whose lengths are unrelated": (MODELS, False),
+}
 SMALL = 100
 """Questions in each of three tasks."""
 
@@ -29,13 +34,13 @@ def measure() -> dict[str, float]:
     install_peers()
     figures = {}
     with tempfile.TemporaryDirectory(prefix="ef-") as folder, RayCluster() as cluster:
-        with simulated_server(slots=128, seconds=0.5, by_question=True) as url:
-            for name, models in {"one run": MODELS[:1], "a sweep of 4 models": MODELS}.items():
+        for name, (models, by_question) in GRIDS.items():
+            with simulated_server(slots=128, seconds=0.5, by_question=by_question) as url:
                 shares = []
                 for _ in range(ROUNDS):
                     sweep([gsm8k_file("test")], models, url, cluster.env)
                     shares.append(take_statistics(url)["share_used_to_the_end"])
-                figures[f"share of slot time used, to the last answer, {name}"] = median(shares)
+            figures[f"share of slot time used, to the last answer, {name}"] = median(shares)
 
         files = [
             write_questions(Path(folder) / f"{name}.jsonl", SMALL, SMALL * at)
