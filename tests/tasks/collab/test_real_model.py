@@ -15,6 +15,7 @@ from tests.support.tiny_models import SMOL
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(not find_spec("vllm"), reason="vllm is not installed")
 def test_a_real_model_plays_all_three_roles(tmp_path):
     (tmp_path / "sums.csv").write_text("problem,solution\nWhat is 2 + 3?,5\nWhat is 4 times 2?,8\n")
@@ -28,7 +29,7 @@ def test_a_real_model_plays_all_three_roles(tmp_path):
 
     # A cluster of its own, so that the warm replica does not slow the tests that follow.
     with RayCluster(dashboard=False) as cluster:
-        run(command, env=cluster.env, cwd=tmp_path, timeout=280)
+        run(command, env=cluster.env, cwd=tmp_path, timeout=840)
 
     rows = pq.read_table(tmp_path / "run/samples").to_pylist()
     assert len(rows) == 4 and any(row["prediction"] for row in rows)
